@@ -1,0 +1,8 @@
+add_library(worldgen_cpu STATIC
+  attention_stages.cpp cache_layout.cpp cpu_backend.cpp host.cpp image_stages.cpp kernels.cpp
+  linear.cpp thread_pool.cpp token_stages.cpp winograd.cpp)
+worldgen_configure_target(worldgen_cpu)
+# Left to itself the compiler may fuse a multiply and an add in one tile size and not in another,
+# and tile sizes follow the thread count.
+target_compile_options(worldgen_cpu PRIVATE -ffp-contract=off)
+target_link_libraries(worldgen_cpu PUBLIC worldgen_core PRIVATE PkgConfig::HIGHWAY Threads::Threads)

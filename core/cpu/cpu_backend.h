@@ -1,0 +1,12 @@
+#pragma once
+
+#include <memory>
+
+#include "core/backend.h"
+
+namespace worldgen::cpu {
+
+// The fp32 back end. `program` must outlive it. With 0 threads it uses every core it may run on.
+std::unique_ptr<Backend> make_backend(const Program& program, int threads = 0);
+
+}  // namespace worldgen::cpu

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <cstddef>
+#include <initializer_list>
+
+#include "core/cpu/stage.h"
+
+namespace worldgen::cpu {
+
+// The most rows of one task. Their inputs stay in the second-level cache while panels go by.
+constexpr size_t kBlockRows = 72;
+
+// Some rows by one panel of outputs.
+struct Block {
+  Range rows;
+  size_t column = 0;
+};
+
+// Room for a block on its way to an activation.
+struct BlockBuffer {
+  alignas(kCacheLine) float values[kBlockRows * kMaxPanel];
+
+  Rows rows(const Machine& machine) { return {values, machine.kernels.panel}; }
+};
+
+// Dense layers of one shape as panels of [inputs, outputs], in the order in which they are read.
+// A panel stays in the first-level cache while a block's rows go by and the next is fetched.
+class Linear {
+ public:
+  Linear(const Machine& machine, std::initializer_list<const Dense*> layers);
+
+  size_t width() const { return width_; }  // outputs, padded with zeros
+  size_t bytes() const { return weights_.bytes() + bias_.bytes(); }
+
+  // Calls task(lane, block) for blocks that cover `rows` rows of the result.
+  template <class Task>
+  void for_blocks(const Wave& wave, size_t rows, const Task& task) const {
+    const size_t parts = divide_up(rows, kBlockRows), panels = width_ / kernels_.panel;
+    wave.for_each(parts * panels, [&](Lane& lane, size_t i) {
+      task(lane, Block{even_part(rows, parts, i / panels), i % panels * kernels_.panel});
+    });
+  }
+
+  // `in` is the whole input, and `out` the block's own corner.
+  void apply(ConstRows in, Block block, Rows out, size_t layer = 0) const;
+
+ private:
+  const Kernels& kernels_;
+  size_t layers_, depth_, width_;
+  Floats weights_, bias_;
+};
+
+// A modulated norm of a token buffer, into each lane's inputs, and the layers that read it.
+class NormedLinear : public Linear {
+ public:
+  NormedLinear(const Machine& machine, BufferId input, const ModulatedNorm& norm,
+               std::initializer_list<const Dense*> layers);
+
+  size_t tokens() const { return machine_.program.buffer(input_).rows(); }
+  ScratchSize scratch() const { return {tokens() * machine_.stride(input_), tokens() * width()}; }
+  Rows normed(Lane& lane) const { return {lane.inputs, machine_.stride(input_)}; }
+  Rows projected(Lane& lane) const { return {lane.outputs, width()}; }
+
+  void normalize(const Wave& wave) const;
+  // Both steps, for the first `rows` tokens, into projected().
+  void project(const Wave& wave, size_t rows) const;
+
+ private:
+  const Machine& machine_;
+  BufferId input_;
+  ModulatedNorm norm_;
+};
+
+}  // namespace worldgen::cpu

@@ -1,0 +1,103 @@
+// The linear layers over tokens.
+
+#include <algorithm>
+
+#include "core/cpu/linear.h"
+#include "core/cpu/stage.h"
+
+namespace worldgen::cpu {
+namespace {
+
+// A task makes the same panel of the value and of the gate, so the gate never reaches memory.
+class GatedStage : public Stage {
+ public:
+  GatedStage(const Machine& machine, const GatedLinear& op)
+      : machine_(machine), op_(op), linear_(machine, op.input, op.norm, {&op.value, &op.gate}) {
+    scratch.inputs = linear_.scratch().inputs;
+    weight_bytes = linear_.bytes();
+  }
+
+  void run(const Wave& wave) const override {
+    linear_.normalize(wave);
+    linear_.for_blocks(wave, linear_.tokens(), [&](Lane& lane, Block block) {
+      const Rows out = lane.buffers[op_.output].from(block.rows.first, block.column);
+      BlockBuffer gate;
+      linear_.apply(linear_.normed(lane), block, out, 0);
+      linear_.apply(linear_.normed(lane), block, gate.rows(machine_), 1);
+      machine_.kernels.multiply_by_silu(gate.rows(machine_), block.rows.count, out);
+    });
+  }
+
+ private:
+  const Machine& machine_;
+  const GatedLinear& op_;
+  NormedLinear linear_;
+};
+
+class ResidualStage : public Stage {
+ public:
+  ResidualStage(const Machine& machine, const ResidualLinear& op)
+      : machine_(machine), op_(op), linear_(machine, {&op.dense}) {
+    weight_bytes = linear_.bytes();
+  }
+
+  void run(const Wave& wave) const override {
+    const size_t tokens = machine_.program.buffer(op_.input).rows();
+    linear_.for_blocks(wave, tokens, [&](Lane& lane, Block block) {
+      BlockBuffer update;
+      linear_.apply(lane.buffers[op_.input], block, update.rows(machine_));
+      machine_.kernels.add_gated(update.rows(machine_), lane.modulation + op_.gate + block.column,
+                                 block.rows.count,
+                                 lane.buffers[op_.residual].from(block.rows.first, block.column));
+    });
+  }
+
+ private:
+  const Machine& machine_;
+  const ResidualLinear& op_;
+  Linear linear_;
+};
+
+class UnpatchStage : public Stage {
+ public:
+  UnpatchStage(const Machine& machine, const Unpatch& op)
+      : op_(op),
+        image_(machine.program.buffer(op.output)),
+        linear_(machine, op.input, op.norm, {&op.dense}) {
+    scratch = linear_.scratch();
+    weight_bytes = linear_.bytes();
+  }
+
+  void run(const Wave& wave) const override {
+    const size_t patch = op_.patch, width = image_.width, channels = image_.channels;
+    linear_.project(wave, image_.rows() / (patch * patch));
+    wave.for_each(image_.height, [&](Lane& lane, size_t y) {
+      const Rows patches = linear_.projected(lane).from(y / patch * (width / patch));
+      for (size_t x = 0; x < width; ++x) {
+        std::copy_n(patches[x / patch] + (y % patch * patch + x % patch) * channels, channels,
+                    lane.buffers[op_.output][y * width + x]);
+      }
+    });
+  }
+
+ private:
+  const Unpatch& op_;
+  BufferShape image_;
+  NormedLinear linear_;
+};
+
+}  // namespace
+
+std::unique_ptr<Stage> make_stage(const Machine& machine, const GatedLinear& operation) {
+  return std::make_unique<GatedStage>(machine, operation);
+}
+
+std::unique_ptr<Stage> make_stage(const Machine& machine, const ResidualLinear& operation) {
+  return std::make_unique<ResidualStage>(machine, operation);
+}
+
+std::unique_ptr<Stage> make_stage(const Machine& machine, const Unpatch& operation) {
+  return std::make_unique<UnpatchStage>(machine, operation);
+}
+
+}  // namespace worldgen::cpu
