@@ -1,0 +1,192 @@
+#include "io/output/encoder.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <mutex>
+#include <new>
+#include <stdexcept>
+#include <string>
+
+#include "core/error.h"
+#include "io/output/picture.h"
+
+namespace worldgen::io {
+namespace {
+
+struct Components {
+  const char* encoder;
+  const char* muxer;
+};
+
+Components components_of(Format format) {
+  switch (format) {
+    case Format::kMp4:
+      return {"libx264", "mp4"};
+    case Format::kMkv:
+      return {"ffv1", "matroska"};
+    case Format::kWebm:
+      return {"libvpx-vp9", "webm"};
+    case Format::kGif:
+      return {"gif", "gif"};
+    case Format::kY4m:
+      return {"wrapped_avframe", "yuv4mpegpipe"};
+    default:
+      return {"png", nullptr};
+  }
+}
+
+void use_yuv420(AVCodecContext& context) {
+  context.pix_fmt = AV_PIX_FMT_YUV420P;
+  context.color_range = AVCOL_RANGE_MPEG;
+  context.colorspace = AVCOL_SPC_BT709;
+  context.color_primaries = AVCOL_PRI_BT709;
+  context.color_trc = AVCOL_TRC_BT709;
+  context.chroma_sample_location = AVCHROMA_LOC_CENTER;
+}
+
+// Each of these sets up one format and returns its encoder's options as "key=value,key=value".
+
+std::string configure_h264(AVCodecContext& context, const OutputSpec& spec) {
+  use_yuv420(context);
+  context.width += context.width % 2;  // 4:2:0 H.264 has no odd sizes
+  context.height += context.height % 2;
+  // x264's bytes depend on its thread count, so that follows from the picture and not the machine.
+  context.thread_count = std::clamp(context.width * context.height / 200'000, 1, 8);
+  // At crf 0 x264 switches to a lossless profile that browsers do not play.
+  return fmt::format("preset=veryfast,crf={},x264-params=cpu-independent\\=1",
+                     std::max(1, spec.video.crf.value_or(18)));
+}
+
+std::string configure_vp9(AVCodecContext& context, const OutputSpec& spec) {
+  use_yuv420(context);
+  context.bit_rate = 0;  // constant quality
+  return fmt::format("crf={},deadline=realtime,cpu-used=6,lag-in-frames=0",
+                     spec.video.crf.value_or(24));
+}
+
+std::string configure_ffv1(AVCodecContext& context, const OutputSpec& spec) {
+  const bool has_alpha = spec.shape.channels % 2 == 0;
+  context.pix_fmt = has_alpha ? AV_PIX_FMT_BGRA : AV_PIX_FMT_BGR0;
+  context.color_range = AVCOL_RANGE_JPEG;
+  context.colorspace = AVCOL_SPC_RGB;
+  return "";
+}
+
+std::string configure_gif(AVCodecContext& context, const OutputSpec& spec) {
+  constexpr double kFastest = 50;  // browsers play shorter delays than 20 ms as 100 ms
+  context.pix_fmt = AV_PIX_FMT_PAL8;
+  if (spec.video.fps > kFastest) context.framerate = av_d2q(kFastest, 1000);
+  // Frame differences compare indices, which mean other colours under each frame's own palette.
+  return "gifflags=0";
+}
+
+std::string configure_png(AVCodecContext& context, const OutputSpec& spec) {
+  constexpr std::array kByChannels = {AV_PIX_FMT_GRAY8, AV_PIX_FMT_YA8, AV_PIX_FMT_RGB24,
+                                      AV_PIX_FMT_RGBA};
+  context.pix_fmt = kByChannels.at(static_cast<size_t>(spec.shape.channels - 1));
+  return "pred=up";
+}
+
+std::string configure_y4m(AVCodecContext& context, const OutputSpec& spec) {
+  use_yuv420(context);
+  context.colorspace = AVCOL_SPC_SMPTE170M;  // Y4M has no tag for it, and readers assume BT.601
+  if (spec.video.scale % 2 != 0) context.pix_fmt = AV_PIX_FMT_YUV444P;
+  return "";
+}
+
+std::string configure(AVCodecContext& context, Format format, const OutputSpec& spec) {
+  switch (format) {
+    case Format::kMp4:
+      return configure_h264(context, spec);
+    case Format::kMkv:
+      return configure_ffv1(context, spec);
+    case Format::kWebm:
+      return configure_vp9(context, spec);
+    case Format::kGif:
+      return configure_gif(context, spec);
+    case Format::kY4m:
+      return configure_y4m(context, spec);
+    default:
+      return configure_png(context, spec);
+  }
+}
+
+}  // namespace
+
+const AVOutputFormat* muxer_of(Format format) {
+  const char* name = components_of(format).muxer;
+  return name == nullptr ? nullptr : av_guess_format(name, nullptr, nullptr);
+}
+
+void check_available(Format format, const std::filesystem::path& path) {
+  const auto refuse = [&path](const char* name, const char* kind) {
+    throw InputError(
+        fmt::format("{}: the FFmpeg in this build has no {} {}; choose another output type",
+                    path.string(), name, kind));
+  };
+  const auto [encoder, muxer] = components_of(format);
+  if (avcodec_find_encoder_by_name(encoder) == nullptr) refuse(encoder, "encoder");
+  if (muxer != nullptr && muxer_of(format) == nullptr) refuse(muxer, "muxer");
+}
+
+void check_libav(int status, const std::filesystem::path& path, std::string_view action) {
+  if (status >= 0) return;
+  std::array<char, AV_ERROR_MAX_STRING_SIZE> reason{};
+  av_strerror(status, reason.data(), reason.size());
+  throw std::runtime_error(fmt::format("{}: cannot {}: {}", path.string(), action, reason.data()));
+}
+
+Encoder::Encoder(const OutputSpec& spec, bool global_header)
+    : spec_(spec), frame_(av_frame_alloc()), packet_(av_packet_alloc()) {
+  static std::once_flag silenced;
+  std::call_once(silenced, av_log_set_level, AV_LOG_QUIET);  // errors are ours to word
+
+  const Format format = format_of(spec.path);
+  const AVCodec* codec = avcodec_find_encoder_by_name(components_of(format).encoder);
+  context_.reset(avcodec_alloc_context3(codec));
+  if (!context_ || !frame_ || !packet_) throw std::bad_alloc();
+  AVCodecContext& context = *context_;
+  context.width = spec.shape.width * spec.video.scale;
+  context.height = spec.shape.height * spec.video.scale;
+  context.framerate = av_d2q(spec.video.fps, 1'000'000);
+  context.thread_count = 1;
+  context.flags |= AV_CODEC_FLAG_BITEXACT | (global_header ? AV_CODEC_FLAG_GLOBAL_HEADER : 0);
+  const std::string option_text = configure(context, format, spec);
+  context.time_base = av_inv_q(context.framerate);
+
+  AVDictionary* options = nullptr;
+  av_dict_parse_string(&options, option_text.c_str(), "=", ",", 0);
+  const int status = avcodec_open2(&context, codec, &options);
+  av_dict_free(&options);
+  check_libav(status, spec.path, "start the encoder");
+
+  frame_->format = context.pix_fmt;
+  frame_->width = context.width;
+  frame_->height = context.height;
+  frame_->colorspace = context.colorspace;
+  frame_->color_range = context.color_range;
+  check_libav(av_frame_get_buffer(frame_.get(), 0), spec.path, "encode");
+}
+
+void Encoder::encode(std::span<const uint8_t> pixels, const PacketCallback& on_packet) {
+  check_libav(av_frame_make_writable(frame_.get()), spec_.path, "encode");
+  draw_picture(pixels, spec_.shape, spec_.video.scale, *frame_);
+  frame_->pts = frames_++;
+  send(frame_.get(), on_packet);
+}
+
+void Encoder::send(const AVFrame* frame, const PacketCallback& on_packet) {
+  check_libav(avcodec_send_frame(context_.get(), frame), spec_.path, "encode");
+  while (true) {
+    const int status = avcodec_receive_packet(context_.get(), packet_.get());
+    if (status == AVERROR(EAGAIN) || status == AVERROR_EOF) return;
+    check_libav(status, spec_.path, "encode");
+    packet_->duration = 1;  // without one, players drop an MP4's last frame
+    on_packet(*packet_);
+    av_packet_unref(packet_.get());
+  }
+}
+
+}  // namespace worldgen::io
