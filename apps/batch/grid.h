@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "apps/job.h"
+
+namespace worldgen::apps {
+
+// All jobs side by side in one video, row by row. Jobs do not run at the same time, so their
+// pixels wait in a hidden file beside it. A job that ends early holds its last frame.
+class Grid {
+ public:
+  // The video, as a job with nothing but that output. Throws InputError.
+  static Job plan(const std::filesystem::path& path, std::span<const Job> jobs, FrameShape tile,
+                  std::optional<int> scale);
+
+  Grid(io::OutputSpec output, std::span<const Job> jobs, FrameShape tile);
+
+  // Where one job's frames go. Sinks of different jobs may be used at the same time.
+  io::SinkFactory tap(size_t job);
+  // After all taps are closed. Returns false, having written nothing, if a signal stopped it.
+  bool write();
+
+ private:
+  class Tap;
+  struct Tile {
+    uint64_t offset = 0;  // in the spool
+    int64_t frames = 0;   // so far
+  };
+
+  void append(size_t job, std::span<const uint8_t> pixels);
+  void draw(size_t job, int64_t frame, std::span<uint8_t> picture) const;
+
+  io::OutputSpec output_;
+  FrameShape tile_;
+  std::vector<Tile> tiles_;
+  io::AtomicFile spool_;  // never committed
+  std::mutex mutex_;
+};
+
+}  // namespace worldgen::apps

@@ -1,0 +1,221 @@
+#include "apps/batch/jobs_file.h"
+
+#include <fmt/format.h>
+
+#include <limits>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "apps/console.h"
+#include "apps/option_table.h"
+#include "core/error.h"
+
+namespace worldgen::apps {
+namespace {
+
+namespace fs = std::filesystem;
+using Keys = std::vector<std::string_view>;
+
+template <typename Options>
+void add_names(Keys& keys, OptionTable<Options> table) {
+  for (const Option<Options>& option : table) keys.push_back(option.name);
+}
+
+Keys run_keys() {
+  Keys keys = {"batch", "grid"};
+  add_names(keys, model_options());
+  add_names(keys, device_options());
+  return keys;
+}
+
+Keys job_keys() {
+  Keys keys = {"seeds"};
+  add_names(keys, content_options());
+  add_names(keys, video_options());
+  add_names(keys, sampling_options());
+  return keys;
+}
+
+Keys joined(Keys first, const Keys& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+void warn_of_unknown(const io::Node& map, const Keys& known) {
+  for (const std::string& warning : map.unknown_keys(known)) warn(warning);
+}
+
+// Ignoring a known key that is in the wrong place would render something else than was meant.
+void refuse_misplaced(const io::Node& map, const Keys& keys, std::string_view advice) {
+  for (const std::string_view key : keys) {
+    if (const io::Node* node = map.find(key)) node->fail(advice);
+  }
+}
+
+void replace_all(std::string& text, std::string_view name, const std::string& value) {
+  for (size_t at = text.find(name); at != std::string::npos; at = text.find(name, at)) {
+    text.replace(at, name.size(), value);
+    at += value.size();
+  }
+}
+
+// Two maps, of which the first one's keys win, read as options.
+struct Layers {
+  const io::Node* first;
+  const io::Node* second;  // may be null
+  const fs::path& folder;
+  std::optional<uint64_t> seed = {};  // for {seed}
+
+  const io::Node* find(std::string_view key) const {
+    const io::Node* node = first->find(key);
+    return node != nullptr || second == nullptr ? node : second->find(key);
+  }
+
+  OptionValue value(const io::Node& node, std::string_view key) const {
+    std::string text = node.text();
+    if (seed) {
+      replace_all(text, "{seed}", std::to_string(*seed));
+    } else if (text.find("{seed}") != std::string::npos) {
+      node.fail("{seed} needs the job to have a seed or seeds");
+    }
+    return {text, fmt::format("{}: {}", node.place(), key), folder};
+  }
+
+  // A list of outputs is several outputs, and a list of actions is a script.
+  std::vector<OptionValue> values(std::string_view key) const {
+    const io::Node* node = find(key);
+    if (node == nullptr) return {};
+    const bool is_script = key.ends_with("actions") && key != "save-actions";
+    if (!node->is_list() || (key != "output" && !is_script)) return {value(*node, key)};
+    std::vector<OptionValue> items;
+    for (const io::Node& item : node->items()) {
+      if (is_script && !items.empty()) {
+        items.back().text += ',' + item.text();
+      } else {
+        items.push_back(value(item, key));
+      }
+    }
+    return items;
+  }
+
+  template <typename Options>
+  void apply(OptionTable<Options> table, Options& options) const {
+    for (const Option<Options>& option : table) {
+      for (const OptionValue& item : values(option.name)) option.set(options, item);
+    }
+  }
+};
+
+template <typename T>
+void prefer(std::optional<T>& value, const std::optional<T>& flag) {
+  if (flag) value = flag;
+}
+
+void apply_flags(JobOptions& job, const JobOptions& flags) {
+  prefer(job.frames, flags.frames);
+  prefer(job.fps, flags.fps);
+  prefer(job.crf, flags.crf);
+  prefer(job.scale, flags.scale);
+  prefer(job.sampling.steps, flags.sampling.steps);
+  prefer(job.sampling.guidance, flags.sampling.guidance);
+  prefer(job.sampling.commit, flags.sampling.commit);
+}
+
+using Seeds = std::vector<std::optional<uint64_t>>;
+
+Seeds expand_seeds(const io::Node& node) {
+  Seeds seeds;
+  if (node.is_list()) {
+    for (const io::Node& item : node.items()) seeds.emplace_back(item.unsigned_integer());
+    if (seeds.empty()) node.fail("the list is empty");
+    return seeds;
+  }
+  if (!node.is_map()) node.fail("expected a list, or a range such as {from: 0, count: 16}");
+  const std::vector<std::string> unknown = node.unknown_keys(Keys{"from", "count"});
+  if (!unknown.empty()) throw InputError(unknown.front());
+  const io::Node* from = node.find("from");
+  const uint64_t first = from == nullptr ? 0 : from->unsigned_integer();
+  const auto count = static_cast<uint64_t>(node.at("count").integer(1, kMaxJobs));
+  if (count - 1 > std::numeric_limits<uint64_t>::max() - first) {
+    node.fail("the range passes the largest seed");
+  }
+  for (uint64_t i = 0; i < count; ++i) seeds.emplace_back(first + i);
+  return seeds;
+}
+
+Seeds seeds_of(const io::Node& job, const io::Node* defaults) {
+  for (const io::Node* map : {&job, defaults}) {
+    if (map == nullptr) continue;
+    const io::Node* one = map->find("seed");
+    const io::Node* many = map->find("seeds");
+    if (one != nullptr && many != nullptr) many->fail("give seed or seeds, not both");
+    if (many != nullptr) return expand_seeds(*many);
+    if (one != nullptr) return {one->unsigned_integer()};
+  }
+  return {std::nullopt};
+}
+
+}  // namespace
+
+JobsFile::JobsFile(const fs::path& path) : folder_(path.parent_path()), root_(io::read_yaml(path)) {
+  const Keys of_run = run_keys();
+  const Keys of_job = job_keys();
+  const Keys all = joined(of_run, of_job);
+  if (!root_.is_map() || root_.find("jobs") == nullptr || root_.at("jobs").items().empty()) {
+    throw InputError(fmt::format(
+        "{}: there are no jobs; expected a list such as  jobs: [{{output: a.mp4, frames: 60}}]",
+        path.string()));
+  }
+  refuse_misplaced(root_, of_job, "this belongs in a job or under defaults");
+  warn_of_unknown(root_, joined(of_run, {"defaults", "jobs"}));
+  const io::Node* defaults = root_.find("defaults");
+  if (defaults != nullptr) warn_of_unknown(*defaults, all);
+
+  size_t count = 0;
+  for (const io::Node& job : root_.at("jobs").items()) {
+    refuse_misplaced(job, of_run, "all jobs share this; put it at the top of the file");
+    warn_of_unknown(job, all);
+    count += seeds_of(job, defaults).size();
+    if (count > kMaxJobs) job.fail(fmt::format("a file may have {} jobs; split it", kMaxJobs));
+  }
+}
+
+BatchOptions JobsFile::settings(const BatchOptions& flags) const {
+  BatchOptions options = flags;
+  const Layers layers{&root_, root_.find("defaults"), folder_};
+  layers.apply(model_options(), options.model);
+  layers.apply(device_options(), options.device);
+  for (const OptionValue& v : layers.values("batch")) options.batch = v.integer(1, kMaxWorlds);
+  for (const OptionValue& v : layers.values("grid")) options.grid = v.path();
+
+  prefer(options.model.config, flags.model.config);
+  prefer(options.model.weights, flags.model.weights);
+  prefer(options.model.window, flags.model.window);
+  prefer(options.device.device, flags.device.device);
+  prefer(options.device.dtype, flags.device.dtype);
+  prefer(options.device.threads, flags.device.threads);
+  prefer(options.batch, flags.batch);
+  prefer(options.grid, flags.grid);
+  return options;
+}
+
+void JobsFile::for_each_job(
+    const JobOptions& flags,
+    const std::function<void(const std::string&, const JobOptions&)>& visit) const {
+  const io::Node* defaults = root_.find("defaults");
+  for (const io::Node& entry : root_.at("jobs").items()) {
+    for (const std::optional<uint64_t>& seed : seeds_of(entry, defaults)) {
+      const Layers layers{&entry, defaults, folder_, seed};
+      JobOptions job;
+      layers.apply(content_options(), job);
+      layers.apply(video_options(), job);
+      layers.apply(sampling_options(), job.sampling);
+      job.seed = seed;
+      apply_flags(job, flags);
+      visit(entry.place(), job);
+    }
+  }
+}
+
+}  // namespace worldgen::apps

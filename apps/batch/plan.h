@@ -1,0 +1,29 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <vector>
+
+#include "apps/batch/jobs_file.h"
+#include "apps/batch/shard.h"
+#include "apps/job.h"
+#include "apps/path_claims.h"
+
+namespace worldgen::apps {
+
+// A whole jobs file, checked. Every shard checks all jobs, so all agree on whether it is sound.
+struct BatchPlan {
+  std::vector<Job> jobs;
+  std::optional<Job> grid;
+  std::filesystem::path report;
+  PathClaims claims;
+};
+
+// Throws InputError. It writes nothing.
+BatchPlan plan_batch(const JobsFile& file, const BatchOptions& options, const Shard& shard,
+                     const io::Config& config, const io::LoadedModel& model);
+
+// Makes the job's folders. Throws InputError unless its files can be made too.
+void prepare_outputs(const Job& job);
+
+}  // namespace worldgen::apps

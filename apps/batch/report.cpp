@@ -1,0 +1,67 @@
+#include "apps/batch/report.h"
+
+#include <fmt/format.h>
+
+#include <cerrno>
+#include <system_error>
+#include <utility>
+
+#include "apps/console.h"
+#include "core/error.h"
+
+namespace worldgen::apps {
+namespace {
+
+JsonObject line_of(size_t index, const Job& job, std::string_view status) {
+  return JsonObject()
+      .add("job", index)
+      .add("status", status)
+      .add("place", job.place)
+      .add("outputs", job.output_names())
+      .add("seed", job.seed);
+}
+
+}  // namespace
+
+Report::Report(std::filesystem::path path) : path_(std::move(path)), file_(path_) {
+  if (file_) return;
+  if (errno == ENOSPC || errno == EDQUOT) io::throw_file_error(path_, "create");
+  const std::string reason = std::generic_category().message(errno);
+  throw InputError(fmt::format("{}: cannot write the report: {}; name another with --report FILE",
+                               path_.string(), reason));
+}
+
+void Report::add(size_t index, const Job& job, const JobResult& result) {
+  JsonObject line = line_of(index, job, status_name(result.status));
+  line.add("frames", result.frames).add("seconds", result.seconds);
+  if (result.error) {
+    line.add("error", message_of(result.error));
+    print_error(fmt::format("{}: job {} failed: {}", job.place, index, message_of(result.error)));
+    return write(line, totals_.failed, result.frames);
+  }
+  const bool done = result.status == JobResult::Status::kDone;
+  write(line, done ? totals_.done : totals_.interrupted, result.frames);
+}
+
+void Report::add_skipped(size_t index, const Job& job) {
+  write(line_of(index, job, "skipped"), totals_.skipped);
+}
+
+void Report::add_not_started(size_t index, const Job& job) {
+  write(line_of(index, job, "not_started"), totals_.not_started);
+}
+
+void Report::check_written() const {
+  if (write_error_ == 0) return;
+  errno = write_error_;
+  io::throw_file_error(path_, "write");
+}
+
+void Report::write(const JsonObject& line, int64_t& counter, int64_t frames) {
+  const std::lock_guard lock(mutex_);
+  ++counter;
+  totals_.frames += frames;
+  if (write_error_ == 0 && !(file_ << line.text() + '\n' << std::flush)) write_error_ = errno;
+}
+
+}  // namespace worldgen::apps

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "apps/options.h"
+
+// One function for each command. It returns if all went well, and otherwise throws: InputError
+// for exit status 2, Interrupted for 128 + the signal, anything else for 1.
+namespace worldgen::apps {
+
+struct RenderOptions {
+  ModelOptions model;
+  DeviceOptions device;
+  JobOptions job;
+  ConsoleOptions console;
+};
+
+struct BatchOptions {
+  std::filesystem::path jobs_file;
+  ModelOptions model;
+  DeviceOptions device;
+  JobOptions job;  // beats the jobs file
+  ConsoleOptions console;
+  std::optional<int> batch;
+  std::optional<std::string> shard;
+  std::optional<std::filesystem::path> grid, report;
+  bool force = false;
+};
+
+struct BenchOptions {
+  ModelOptions model;
+  DeviceOptions device;
+  SamplingOptions sampling;
+  ConsoleOptions console;
+  std::vector<int> batches = {1};
+  double seconds = 3;
+  bool profile = false;
+  bool random_weights = false;
+};
+
+struct InspectOptions {
+  std::filesystem::path file;
+  bool json = false;
+};
+
+struct ConvertOptions {
+  ModelOptions model;
+  std::filesystem::path folder;
+  ConsoleOptions console;
+};
+
+void run_render(const RenderOptions& options);
+void run_batch(const BatchOptions& options);
+void run_bench(const BenchOptions& options);
+void run_inspect(const InspectOptions& options);
+void run_convert(const ConvertOptions& options);
+
+}  // namespace worldgen::apps

@@ -1,0 +1,132 @@
+#include "apps/job.h"
+
+#include <fmt/format.h>
+
+#include <utility>
+
+#include "apps/model_setup.h"
+#include "core/error.h"
+#include "io/input/npy.h"
+#include "io/input/prompt.h"
+#include "io/input/state_file.h"
+
+namespace worldgen::apps {
+
+namespace fs = std::filesystem;
+
+std::vector<fs::path> Job::side_files() const {
+  std::vector<fs::path> files;
+  if (save_state) files.push_back(*save_state);
+  if (save_actions) files.push_back(*save_actions);
+  return files;
+}
+
+std::vector<std::string> Job::output_names() const {
+  std::vector<std::string> names;
+  names.reserve(outputs.size());
+  for (const io::OutputSpec& output : outputs) names.push_back(output.path.string());
+  for (const fs::path& file : side_files()) names.push_back(file.string());
+  return names;
+}
+
+std::vector<fs::path> Job::files() const {
+  std::vector<fs::path> all = side_files();
+  for (const io::OutputSpec& output : outputs) {
+    const std::vector<fs::path> more = io::output_files(output);
+    all.insert(all.end(), more.begin(), more.end());
+  }
+  return all;
+}
+
+JobPlanner::JobPlanner(io::Config config, io::LoadedModel model, fs::path folder)
+    : config_(std::move(config)),
+      model_(std::move(model)),
+      shape_(model_.model()->frame_shape()),
+      folder_(std::move(folder)),
+      default_actions_(std::make_shared<io::ActionSequence>(model_.default_actions())),
+      no_actions_(std::make_shared<io::ActionSequence>()) {}
+
+Job JobPlanner::plan(const JobOptions& options) {
+  Job job;
+  if (!options.frames) throw InputError("frames is missing; give the number of frames to generate");
+  job.frames = *options.frames;
+
+  const io::OutputSection& output = config_.output;
+  job.video.fps = options.fps.value_or(output.fps.value_or(job.video.fps));
+  job.video.crf = options.crf ? options.crf : output.crf;
+  job.video.scale = options.scale.value_or(output.scale.value_or(io::default_scale(shape_)));
+  for (const fs::path& path : options.outputs) {
+    job.outputs.push_back({path, shape_, job.frames, job.video});
+    io::check_settings(job.outputs.back());
+  }
+  job.save_state = options.save_state;
+  job.save_actions = options.save_actions;
+  if (job.save_state == "-" || job.save_actions == "-") {
+    throw InputError("only video can go to standard output; give a file name in place of -");
+  }
+
+  job.resume = options.resume;
+  const SavedSettings fallback =
+      job.resume ? saved_settings(*job.resume) : SavedSettings{0, config_.sampling};
+  job.seed = options.seed.value_or(fallback.seed);
+  job.sampling = choose_sampling(options.sampling, fallback.sampling);
+  job.commit_is_default = !options.sampling.commit && !fallback.sampling.commit;
+
+  job.actions = options.actions ? actions(*options.actions, job) : default_actions_;
+  job.prompt_actions = options.prompt_actions ? actions(*options.prompt_actions, job) : no_actions_;
+  job.noise = options.noise;
+  if (job.noise) check_noise(*job.noise, job.frames);
+  job.prompt = options.prompt;
+  if (job.prompt) check_prompt(*job.prompt);
+  return job;
+}
+
+const JobPlanner::SavedSettings& JobPlanner::saved_settings(const fs::path& state) {
+  if (const auto known = states_.find(state); known != states_.end()) return known->second;
+  const io::SavedState saved = io::read_state(state, model_);
+  const Sampling& sampling = saved.world.sampling;
+  const std::optional<Commit> commit =
+      saved.commit_is_default ? config_.sampling.commit : sampling.commit;
+  return states_[state] = {saved.world.seed, {sampling.steps, sampling.guidance, commit}};
+}
+
+std::shared_ptr<const io::ActionSequence> JobPlanner::actions(const std::string& file_or_script,
+                                                              Job& job) {
+  std::error_code error;
+  if (fs::is_regular_file(folder_ / file_or_script, error)) {
+    job.action_files.push_back(folder_ / file_or_script);
+  }
+  std::shared_ptr<const io::ActionSequence>& sequence = actions_[file_or_script];
+  if (!sequence) {
+    sequence = std::make_shared<io::ActionSequence>(
+        io::load_actions(file_or_script, model_.action_space(), folder_));
+  }
+  return sequence;
+}
+
+void JobPlanner::check_noise(const fs::path& path, int64_t frames) const {
+  const io::NpyFile noise(path);
+  const Shape& shape = noise.shape();
+  const int64_t entries = shape.empty() ? 0 : shape[0];
+  if (!noise.is_floating() ||
+      shape != Shape{entries, shape_.height, shape_.width, shape_.channels}) {
+    throw InputError(fmt::format("{}: the noise is {} {}; expected float32 [frames, {}, {}, {}]",
+                                 path.string(), noise.type_name(), shape_text(shape), shape_.height,
+                                 shape_.width, shape_.channels));
+  }
+  if (entries < frames) {
+    throw InputError(fmt::format("{}: the noise has {} entries, and {} frames need one each",
+                                 path.string(), entries, frames));
+  }
+}
+
+void JobPlanner::check_prompt(const fs::path& path) {
+  if (prompts_.insert(path).second) io::open_prompt(path, shape_);
+}
+
+void check_writable(const Job& job) {
+  for (const io::OutputSpec& output : job.outputs) io::check_writable(output);
+  for (const fs::path& file : job.side_files()) const io::AtomicFile probe(file);
+}
+
+}  // namespace worldgen::apps

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "apps/options.h"
+#include "io/input/config.h"
+#include "io/input/model_loader.h"
+#include "io/output/output.h"
+
+namespace worldgen::apps {
+
+// One render, with every default filled in and its inputs checked.
+struct Job {
+  std::string place;  // "jobs.yaml:7"; empty on the command line
+  int64_t frames = 0;
+  uint64_t seed = 0;
+  Sampling sampling;
+  bool commit_is_default = true;
+  std::shared_ptr<const io::ActionSequence> actions, prompt_actions;  // never null
+  std::vector<std::filesystem::path> action_files;
+  std::optional<std::filesystem::path> noise, prompt, resume;
+
+  io::VideoSettings video;
+  std::vector<io::OutputSpec> outputs;
+  std::optional<std::filesystem::path> save_state, save_actions;
+  io::SinkFactory tap;  // one more reader of the pixels, or empty
+
+  std::vector<std::filesystem::path> side_files() const;  // the state and the actions
+  std::vector<std::string> output_names() const;          // as given; side files too
+  std::vector<std::filesystem::path> files() const;       // all that it writes
+};
+
+// Turns options into jobs. An input that many jobs share is read once.
+class JobPlanner {
+ public:
+  // `folder` is where action files are looked for.
+  JobPlanner(io::Config config, io::LoadedModel model, std::filesystem::path folder = {});
+
+  // Throws InputError. It writes nothing.
+  Job plan(const JobOptions& options);
+
+ private:
+  struct SavedSettings {
+    uint64_t seed = 0;
+    io::SamplingSection sampling;  // without a commit mode that was only a default
+  };
+
+  const SavedSettings& saved_settings(const std::filesystem::path& state);
+  std::shared_ptr<const io::ActionSequence> actions(const std::string& file_or_script, Job& job);
+  void check_noise(const std::filesystem::path& path, int64_t frames) const;
+  void check_prompt(const std::filesystem::path& path);
+
+  io::Config config_;
+  io::LoadedModel model_;
+  FrameShape shape_;
+  std::filesystem::path folder_;
+  std::shared_ptr<const io::ActionSequence> default_actions_, no_actions_;
+  std::map<std::string, std::shared_ptr<const io::ActionSequence>> actions_;
+  std::map<std::filesystem::path, SavedSettings> states_;
+  std::set<std::filesystem::path> prompts_;
+};
+
+// Throws InputError unless all of the job's files can be made.
+void check_writable(const Job& job);
+
+}  // namespace worldgen::apps

@@ -1,0 +1,205 @@
+#include <fmt/format.h>
+
+#include <CLI/CLI.hpp>
+#include <functional>
+#include <iostream>
+#include <string>
+#include <vector>
+
+#include "apps/build_info.h"
+#include "apps/commands.h"
+#include "apps/console.h"
+#include "apps/option_table.h"
+#include "core/error.h"
+#include "io/input/text.h"
+
+namespace worldgen::apps {
+namespace {
+
+using Value = const OptionValue&;
+
+// CLI11 only splits the line. Values are read by the code that also reads jobs files.
+CLI::Option* add_option(CLI::App& app, std::string_view name, std::string_view placeholder,
+                        std::string_view help, const std::function<void(Value)>& set) {
+  const std::string flag = fmt::format("--{}", name);
+  const CLI::callback_t callback = [flag, set](const CLI::results_t& texts) {
+    for (const std::string& text : texts) set({text, flag});
+    return true;
+  };
+  return app.add_option(name == "output" ? "-o," + flag : flag, callback, std::string(help))
+      ->type_name(std::string(placeholder))
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+}
+
+template <typename Options>
+void add_table(CLI::App& app, OptionTable<Options> table, Options& options, const char* group) {
+  for (const Option<Options>& option : table) {
+    add_option(app, option.name, option.placeholder, option.help, [&option, &options](Value v) {
+      option.set(options, v);
+    })->group(group);
+  }
+}
+
+void add_flag(CLI::App& app, const char* name, bool& flag, const char* help) {
+  app.add_flag_callback(
+      name, [&flag] { flag = true; }, help);
+}
+
+void add_file_argument(CLI::App& app, const char* name, std::filesystem::path& path,
+                       const char* help) {
+  const CLI::callback_t callback = [name, &path](const CLI::results_t& texts) {
+    path = OptionValue{texts.at(0), name}.path();
+    return true;
+  };
+  app.add_option(name, callback, help)->required();
+}
+
+void add_console(CLI::App& app, ConsoleOptions& console) {
+  add_flag(app, "--json", console.json, "Print a summary as JSON on standard output");
+  add_flag(app, "--quiet", console.quiet, "No progress; only warnings and errors");
+}
+
+void add_engine(CLI::App& app, ModelOptions& model, SamplingOptions& sampling,
+                DeviceOptions& device) {
+  add_table(app, model_options(), model, "Model");
+  add_table(app, sampling_options(), sampling, "Sampling");
+  add_table(app, device_options(), device, "Device");
+}
+
+void define(CLI::App& app, RenderOptions& o) {
+  add_console(app, o.console);
+  add_table(app, video_options(), o.job, "Video");
+  add_table(app, content_options(), o.job, "Content");
+  add_engine(app, o.model, o.job.sampling, o.device);
+}
+
+void define(CLI::App& app, BatchOptions& o) {
+  add_file_argument(app, "JOBS", o.jobs_file, "The YAML jobs file; flags beat its settings");
+  add_option(app, "batch", "B", "Most worlds at once (default: memory decides)",
+             [&o](Value v) { o.batch = v.integer(1, kMaxWorlds); });
+  add_option(app, "shard", "I/N|auto", "Do one share of the jobs; auto asks Slurm or MPI",
+             [&o](Value v) { o.shard = v.text; });
+  add_option(app, "grid", "FILE", "Also tile the jobs into one video",
+             [&o](Value v) { o.grid = v.path(); });
+  add_option(app, "report", "FILE", "JSON Lines report (default: JOBS.report.jsonl)",
+             [&o](Value v) { o.report = v.path(); });
+  add_flag(app, "--force", o.force, "Render even the jobs that are already done");
+  add_console(app, o.console);
+  add_table(app, video_options(), o.job, "Video");
+  add_engine(app, o.model, o.job.sampling, o.device);
+}
+
+void define(CLI::App& app, BenchOptions& o) {
+  add_option(app, "batch", "B,B,...", "Numbers of worlds to time (default 1)", [&o](Value v) {
+    o.batches.clear();
+    for (const std::string& item : CLI::detail::split(v.text, ',')) {
+      o.batches.push_back(OptionValue{item, v.place}.integer(1, kMaxWorlds));
+    }
+  });
+  add_option(app, "seconds", "S", "Length of each measurement (default 3)",
+             [&o](Value v) { o.seconds = v.number(0, 86'400); });
+  add_flag(app, "--profile", o.profile, "Also time each kind of operation");
+  add_flag(app, "--random-weights", o.random_weights, "Ignore the config's checkpoint");
+  add_console(app, o.console);
+  add_engine(app, o.model, o.sampling, o.device);
+}
+
+void define(CLI::App& app, InspectOptions& o) {
+  add_file_argument(app, "FILE", o.file, "A checkpoint, config or saved state");
+  add_flag(app, "--json", o.json, "Print JSON");
+}
+
+void define(CLI::App& app, ConvertOptions& o) {
+  add_option(app, "output", "DIR", "The folder to write", [&o](Value v) {
+    o.folder = v.path();
+  })->required();
+  add_console(app, o.console);
+  add_table(app, model_options().first(2), o.model, "Model");  // a window is not a model's to keep
+}
+
+[[noreturn]] void refuse_word(const CLI::App& app, const std::string& word,
+                              const std::string& help) {
+  std::vector<std::string> names;
+  for (const CLI::Option* option : app.get_options()) names.push_back(option->get_name());
+  for (const CLI::App* command : app.get_subcommands({})) names.push_back(command->get_name());
+  const std::vector<std::string_view> known(names.begin(), names.end());
+  const std::string name = word.substr(0, word.find('='));
+  const std::optional<std::string_view> nearest = io::nearest_word(name, known);
+  throw InputError(fmt::format(
+      "{} {}; {}", word.starts_with('-') ? "unknown option" : "unexpected argument",
+      io::quote(name),
+      nearest && *nearest != name ? fmt::format("did you mean {}?", *nearest) : "see " + help));
+}
+
+void check_words(const CLI::App& app) {
+  if (!app.remaining().empty()) refuse_word(app, app.remaining().front(), "worldgen --help");
+  for (const CLI::App* command : app.get_subcommands()) {
+    const std::string name = command->get_name();
+    if (!command->remaining().empty()) {
+      refuse_word(*command, command->remaining().front(), fmt::format("worldgen {} --help", name));
+    }
+    if (!app.parse_order().empty()) {
+      throw InputError(fmt::format("put {} after the command: worldgen {} [options]",
+                                   app.parse_order().front()->get_name(), name));
+    }
+  }
+}
+
+void run(int argc, char** argv) {
+  CLI::App app("Renders video with a world model. For example: worldgen --frames 300 -o pong.mp4",
+               "worldgen");
+  app.set_version_flag("--version", fmt::format("worldgen {} ({})", kVersion, kCommit));
+  app.allow_extras()->require_subcommand(0, 1);  // check_words() has the better messages
+  app.get_formatter()->column_width(32);
+
+  RenderOptions render;
+  BatchOptions batch;
+  BenchOptions bench;
+  InspectOptions inspect;
+  ConvertOptions convert;
+  define(app, render);
+  define(*app.add_subcommand("batch", "Render the jobs of a YAML file"), batch);
+  define(*app.add_subcommand("bench", "Measure speed and memory"), bench);
+  define(*app.add_subcommand("inspect", "Describe a checkpoint, config or saved state"), inspect);
+  define(*app.add_subcommand("convert", "Write a model as config.yaml and safetensors"), convert);
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& request) {  // --help or --version
+    app.exit(request);
+    return;
+  } catch (const CLI::ParseError& error) {
+    throw InputError(fmt::format("{}; see worldgen --help", error.what()));
+  }
+  check_words(app);
+  if (app.got_subcommand("batch")) return run_batch(batch);
+  if (app.got_subcommand("bench")) return run_bench(bench);
+  if (app.got_subcommand("inspect")) return run_inspect(inspect);
+  if (app.got_subcommand("convert")) return run_convert(convert);
+  run_render(render);
+}
+
+int exit_status_of(int argc, char** argv) {
+  try {
+    ignore_write_signals();
+    run(argc, argv);
+    if (!std::cout.flush() || std::fflush(stdout) != 0) {
+      throw std::runtime_error("standard output: cannot write");
+    }
+    return 0;
+  } catch (const Interrupted& stop) {
+    print_error(stop.what());
+    return 128 + stop.signal();
+  } catch (const InputError& error) {
+    print_error(error.what());
+    return 2;
+  } catch (const std::exception&) {
+    print_error(message_of(std::current_exception()));
+    return 1;
+  }
+}
+
+}  // namespace
+}  // namespace worldgen::apps
+
+int main(int argc, char** argv) { return worldgen::apps::exit_status_of(argc, argv); }

@@ -1,0 +1,167 @@
+#include "apps/option_table.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <charconv>
+#include <limits>
+#include <optional>
+#include <vector>
+
+#include "core/error.h"
+#include "io/input/document.h"
+#include "io/input/limits.h"
+#include "io/input/text.h"
+
+namespace worldgen::apps {
+namespace {
+
+using Value = const OptionValue&;
+
+template <typename T>
+std::optional<T> parse(std::string_view text) {
+  text = io::trim(text);
+  if (text.starts_with('+')) text.remove_prefix(1);
+  T value{};
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
+  return value;
+}
+
+std::string device_name(Value value) {
+  constexpr std::string_view kNumbered = "cuda:";
+  std::string name = io::lower_case(value.text);
+  if (name.starts_with(kNumbered)) {
+    const std::optional<uint8_t> card = parse<uint8_t>(name.substr(kNumbered.size()));
+    if (card) return fmt::format("{}{}", kNumbered, *card);
+  } else if (name == "auto" || name == "cpu" || name == "cuda") {
+    return name;
+  }
+  value.expected("auto, cpu, cuda or cuda:N");
+}
+
+}  // namespace
+
+void OptionValue::expected(std::string_view what) const {
+  throw InputError(fmt::format("{}: expected {}, found {}", place, what, io::quote(text)));
+}
+
+int OptionValue::integer(int min, int max) const {
+  const std::optional<int> value = parse<int>(text);
+  if (value && *value >= min && *value <= max) return *value;
+  expected(fmt::format("a whole number from {} to {}", min, max));
+}
+
+uint64_t OptionValue::unsigned_integer() const {
+  if (const std::optional<uint64_t> value = parse<uint64_t>(text)) return *value;
+  expected(fmt::format("a whole number from 0 to {}", std::numeric_limits<uint64_t>::max()));
+}
+
+double OptionValue::number(double min, double max) const {
+  const std::optional<double> value = parse<double>(text);
+  if (value && *value >= min && *value <= max) return *value;
+  expected(fmt::format("a number from {} to {}", min, max));
+}
+
+std::string OptionValue::word(std::initializer_list<std::string_view> choices) const {
+  for (const std::string_view choice : choices) {
+    if (io::folded_key(choice) == io::folded_key(text)) return std::string(choice);
+  }
+  expected(fmt::format("{}", fmt::join(choices, " or ")));
+}
+
+std::filesystem::path OptionValue::path() const {
+  if (text.empty() || text.find('\0') != std::string::npos) expected("a path");
+  return text == "-" ? std::filesystem::path(text) : folder / text;
+}
+
+OptionTable<ModelOptions> model_options() {
+  using M = ModelOptions;
+  static const std::vector<Option<M>> table = {
+      {"config", "FILE", "The model's YAML config (default: the bundled Pong)",
+       [](M& o, Value v) { o.config = v.path(); }},
+      {"weights", "PATH", "A checkpoint or run folder, in place of the config's",
+       [](M& o, Value v) { o.weights = v.path(); }},
+      {"window", "W", "A shorter cache window than the model's, for speed",
+       [](M& o, Value v) { o.window = v.integer(1, 1'000'000); }},
+  };
+  return table;
+}
+
+OptionTable<DeviceOptions> device_options() {
+  using D = DeviceOptions;
+  static const std::vector<Option<D>> table = {
+      {"device", "NAME", "auto (a GPU if there is one), cpu, cuda or cuda:N",
+       [](D& o, Value v) { o.device = device_name(v); }},
+      {"threads", "N", "Threads for rendering on the CPU (default: one a core)",
+       [](D& o, Value v) { o.threads = v.integer(1, 1024); }},
+      {"dtype", "TYPE", "fp32 (CPU) or bf16 (GPU)",
+       [](D& o, Value v) {
+         o.dtype = v.word({"fp32", "bf16", "fp8"});
+       }},
+  };
+  return table;
+}
+
+OptionTable<SamplingOptions> sampling_options() {
+  using S = SamplingOptions;
+  static const std::vector<Option<S>> table = {
+      {"steps", "K", "Denoising steps (default 4)",
+       [](S& o, Value v) { o.steps = v.integer(1, kMaxSteps); }},
+      {"cfg", "G", "Guidance (default 1, which is none)",
+       [](S& o, Value v) {
+         o.guidance = static_cast<float>(v.number(-io::kMaxGuidance, io::kMaxGuidance));
+       }},
+      {"commit", "MODE", "What is cached: last-step or clean (default with one step)",
+       [](S& o, Value v) {
+         o.commit = v.word({"last-step", "clean"}) == "clean" ? Commit::kClean : Commit::kLastStep;
+       }},
+  };
+  return table;
+}
+
+OptionTable<JobOptions> content_options() {
+  using J = JobOptions;
+  static const std::vector<Option<J>> table = {
+      {"output", "PATH", ".mp4 .mkv .webm .gif .npy name_%04d.png or - (Y4M); may be repeated",
+       [](J& o, Value v) { o.outputs.push_back(v.path()); }},
+      {"actions", "FILE|SCRIPT", "One action a frame, such as 'stay*10,up*20'; the last holds",
+       [](J& o, Value v) { o.actions = v.text; }},
+      {"seed", "S", "Seed of the noise (default 0)",
+       [](J& o, Value v) { o.seed = v.unsigned_integer(); }},
+      {"noise", "FILE.npy", "float32 [frames, H, W, C] in place of seeded noise",
+       [](J& o, Value v) { o.noise = v.path(); }},
+      {"prompt", "PATH", "An image, video, folder of images or .npy to continue from",
+       [](J& o, Value v) { o.prompt = v.path(); }},
+      {"prompt-actions", "FILE|SCRIPT", "The prompt frames' actions (default 0)",
+       [](J& o, Value v) { o.prompt_actions = v.text; }},
+      {"resume", "FILE", "Continue from a saved state", [](J& o, Value v) { o.resume = v.path(); }},
+      {"save-state", "FILE", "Write the world after the last frame",
+       [](J& o, Value v) { o.save_state = v.path(); }},
+      {"save-actions", "FILE", "Write the actions used, as CSV",
+       [](J& o, Value v) { o.save_actions = v.path(); }},
+  };
+  return table;
+}
+
+OptionTable<JobOptions> video_options() {
+  using J = JobOptions;
+  static const std::vector<Option<J>> table = {
+      {"frames", "N", "Frames to generate",
+       [](J& o, Value v) { o.frames = v.integer(1, kMaxFrames); }},
+      {"fps", "R", "Frame rate (default 30)",
+       [](J& o, Value v) { o.fps = v.number(io::kMinFps, io::kMaxFps); }},
+      {"crf", "Q", "Quality of .mp4 (default 18) and .webm (24); lower is better",
+       [](J& o, Value v) { o.crf = v.integer(0, io::kMaxCrf); }},
+      {"scale", "K", "Enlarge pictures K times (default: to about 512 pixels)",
+       [](J& o, Value v) { o.scale = v.integer(1, io::kMaxScale); }},
+  };
+  return table;
+}
+
+std::string_view commit_name(Commit commit) {
+  return commit == Commit::kClean ? "clean" : "last-step";
+}
+
+}  // namespace worldgen::apps

@@ -1,0 +1,119 @@
+"""Runs the real program. WORLDGEN is its path, and WORLDGEN_DEVICE is cpu (default) or cuda."""
+
+import json
+import os
+import resource
+import shutil
+import subprocess
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+GOLDEN = ROOT / "tests/data/golden"
+PROGRAM = str(Path(os.environ.get("WORLDGEN", ROOT / "build/worldgen")).resolve())
+DEVICE = os.environ.get("WORLDGEN_DEVICE", "cpu")
+TINY = "--config ../model/config.yaml"  # 12x12x3, 4 actions, window 4
+TIMEOUT = 300
+
+needs_ffmpeg = pytest.mark.skipif(
+    not (shutil.which("ffmpeg") and shutil.which("ffprobe")),
+    reason="needs ffmpeg and ffprobe",
+)
+
+
+def command(words, *more):
+    """`words` is split at spaces; `more` is passed as it is."""
+    line = [PROGRAM, *words.split(), *map(str, more)]
+    return line if "--device" in line else [*line, "--device", DEVICE]
+
+
+def run(words, *more, status=0, **options):
+    result = subprocess.run(
+        command(words, *more),
+        capture_output=True,
+        timeout=TIMEOUT,
+        check=False,
+        **options,
+    )
+    result.stderr = result.stderr.decode()
+    assert result.returncode == status, result.stderr
+    return result
+
+
+def summary(words, *more, **options):
+    return json.loads(run(words, *more, "--json", **options).stdout)
+
+
+def render(words, *more):
+    """The frames that the tiny model gives."""
+    run(f"{TINY} {words} -o ../frames.npy", *more)
+    return np.load("../frames.npy")
+
+
+def refused(words, *more, **options):
+    """The message for bad input, which must be short and leave the folder as it was."""
+    before = contents()
+    message = run(words, *more, "--quiet", status=2, **options).stderr
+    assert 1 <= len(message.splitlines()) <= 2, message
+    assert contents() == before
+    return message
+
+
+@contextmanager
+def running(words, until, **options):
+    """The program, once `until()` holds."""
+    with subprocess.Popen(
+        command(words), **{"stderr": subprocess.PIPE, **options}
+    ) as process:
+        try:
+            deadline = time.monotonic() + TIMEOUT
+            while not until():
+                assert process.poll() is None and time.monotonic() < deadline
+                time.sleep(0.005)
+            yield process
+        finally:
+            process.kill()
+
+
+def is_writing(name):
+    """Whether some frames of an output are on disk, under its hidden name."""
+    hidden = Path(name).with_name(f".{Path(name).name}.worldgen-tmp")
+    try:
+        return hidden.stat().st_size > 20_000
+    except FileNotFoundError:
+        return False
+
+
+def limited(kind, value):
+    return {"preexec_fn": lambda: resource.setrlimit(kind, (value, value))}
+
+
+def contents(folder="."):
+    """Every file under a folder, hidden ones too."""
+    paths = (path for path in Path(folder).rglob("*") if path.is_file())
+    return {str(path.relative_to(folder)): path.read_bytes() for path in paths}
+
+
+def display(frames):
+    return np.rint((np.clip(frames, -1, 1) / 2 + 0.5) * 255).astype(np.uint8)
+
+
+def probe(path):
+    words = "ffprobe -v error -count_frames -show_streams -of json".split()
+    return json.loads(subprocess.check_output([*words, path]))["streams"][0]
+
+
+def decode(path):
+    """[frames, height, width, 3] bytes, as FFmpeg's own program sees them."""
+    stream = probe(path)
+    words = "-vsync 0 -sws_flags neighbor+accurate_rnd+full_chroma_int -f rawvideo -pix_fmt rgb24 -"
+    data = subprocess.check_output(
+        ["ffmpeg", "-v", "error", "-i", path, *words.split()]
+    )
+    return np.frombuffer(data, np.uint8).reshape(
+        -1, stream["height"], stream["width"], 3
+    )
