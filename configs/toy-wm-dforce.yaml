@@ -1,0 +1,20 @@
+# The shape of toy-wm's published `dit_dforce` model: pytorch_model.pt of chrisxx/pong on Hugging Face.
+# Give that file with --weights; it has not been tried. `worldgen bench` needs no weights.
+model:
+  model_id: dit_dforce
+  width: 24
+  height: 24
+  in_channels: 3
+  patch_size: 3
+  d_model: 384
+  n_heads: 12
+  n_blocks: 8
+  n_window: 30
+  T: 1000
+  C: 5000
+  rope_type: rope
+
+actions:
+  names: [unknown, stay, up, down]
+  keys: {ArrowUp: up, KeyW: up, ArrowDown: down, KeyS: down}
+  default: stay*10, up*20, down*40, up*40, down*40, up*40, down*20, stay

@@ -1,0 +1,20 @@
+# The shape of toy-wm's published `dit` model: model.pt of chrisxx/pong on Hugging Face.
+# Give that file with --weights; it has not been tried. `worldgen bench` needs no weights.
+model:
+  model_id: dit
+  width: 24
+  height: 24
+  in_channels: 3
+  patch_size: 3
+  d_model: 320
+  n_heads: 20
+  n_blocks: 8
+  n_window: 30
+  T: 1000
+  C: 5000
+  rope_type: rope
+
+actions:
+  names: [unknown, stay, up, down]
+  keys: {ArrowUp: up, KeyW: up, ArrowDown: down, KeyS: down}
+  default: stay*10, up*20, down*40, up*40, down*40, up*40, down*20, stay

@@ -1,0 +1,2 @@
+add_subdirectory(input)
+add_subdirectory(output)

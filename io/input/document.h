@@ -1,0 +1,71 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace worldgen::io {
+
+// A value in a YAML or JSON document. An accessor that meets the wrong kind of value throws an
+// InputError such as "jobs.yaml:7: steps: expected a whole number from 1 to 1000, found 'four'".
+class Node {
+ public:
+  enum class Kind { kNull, kScalar, kList, kMap };
+
+  Kind kind() const { return kind_; }
+  bool is_null() const { return kind_ == Kind::kNull; }
+  bool is_scalar() const { return kind_ == Kind::kScalar; }
+  bool is_list() const { return kind_ == Kind::kList; }
+  bool is_map() const { return kind_ == Kind::kMap; }
+
+  const std::string& key() const { return key_; }  // as written; empty unless in a map
+  int line() const { return line_; }               // from 1; 0 in JSON
+  std::string place() const;                       // "jobs.yaml:7"
+  [[noreturn]] void fail(std::string_view problem) const;
+
+  // In file order. Null counts as an empty list or map.
+  std::span<const Node> items() const;
+  std::span<const Node> entries() const;
+  // Keys match in any letter case, and '-' matches '_'. A null value counts as absent.
+  const Node* find(std::string_view key) const;
+  const Node& at(std::string_view key) const;
+  // One warning for each other key of this map, with the nearest known one.
+  std::vector<std::string> unknown_keys(std::span<const std::string_view> known) const;
+
+  const std::string& text() const;
+  int64_t integer(int64_t min, int64_t max) const;
+  uint64_t unsigned_integer() const;
+  double number(double min, double max) const;
+  bool boolean() const;
+  // The index of the option that matches as keys do.
+  size_t choice(std::span<const std::string_view> options) const;
+
+ private:
+  friend class DocumentBuilder;
+
+  [[noreturn]] void expected(std::string_view what) const;
+
+  Kind kind_ = Kind::kNull;
+  int line_ = 0;
+  std::shared_ptr<const std::string> source_;
+  std::string key_, text_;
+  std::vector<Node> children_;
+};
+
+// The spelling in which keys are compared: lower case, with '-' as '_'.
+std::string folded_key(std::string_view key);
+
+// One YAML document, with aliases and merge keys expanded and tags ignored. Throws InputError for
+// bad syntax, a repeated key, or input past the limits in limits.h.
+Node read_yaml(const std::filesystem::path& path);
+Node parse_yaml(std::string_view text, const std::string& source);
+Node parse_json(std::string_view text, const std::string& source);
+
+// A double-quoted string, valid in both JSON and YAML.
+std::string json_string(std::string_view text);
+
+}  // namespace worldgen::io

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "core/tensor.h"
+
+namespace worldgen::io {
+
+// Throws InputError("PATH: problem").
+[[noreturn]] void refuse(const std::filesystem::path& path, std::string_view problem);
+[[noreturn]] void refuse_as_cut_off(const std::filesystem::path& path, size_t size, size_t needed);
+
+// Works on pipes too. Throws InputError.
+std::string read_bytes(const std::filesystem::path& path, size_t max_bytes);
+
+// A whole regular file, read-only.
+class MappedFile {
+ public:
+  // Throws InputError, also for what often arrives in place of a binary file: nothing at all, a
+  // Git LFS pointer or a web page.
+  explicit MappedFile(const std::filesystem::path& path);
+  ~MappedFile();
+  MappedFile(const MappedFile&) = delete;
+  MappedFile& operator=(const MappedFile&) = delete;
+
+  std::string_view bytes() const { return bytes_; }
+  // Stops the pages read so far from counting as our memory. The bytes stay valid.
+  void release_pages() const;
+
+ private:
+  std::string_view bytes_;
+};
+
+// `bytes` is at most 8 long.
+uint64_t little_endian(std::string_view bytes);
+
+// Nothing if a dimension is negative or the product is absurd.
+std::optional<size_t> checked_byte_count(const Shape& shape, size_t item_size);
+
+// A tensor over bytes that `owner` keeps alive.
+Tensor tensor_view(DType dtype, Shape shape, const std::shared_ptr<const void>& owner,
+                   const void* data);
+
+}  // namespace worldgen::io

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+// Far above anything real, and low enough that refusal is quick. docs/formats.md lists them.
+namespace worldgen::io {
+
+constexpr size_t kMiB = size_t{1} << 20;
+
+constexpr size_t kMaxYamlBytes = 4 * kMiB;
+constexpr size_t kMaxDocumentDepth = 64;
+constexpr size_t kMaxDocumentValues = 400'000;  // with aliases expanded
+constexpr size_t kMaxDocumentText = 32 * kMiB;  // likewise
+
+constexpr size_t kMaxActionFileBytes = 16 * kMiB;  // as text
+constexpr size_t kMaxActionRuns = 4'000'000;
+constexpr size_t kMaxActionNames = 1024;
+constexpr size_t kMaxTableColumns = 10'000;
+constexpr uint64_t kMaxActionSteps = 1'000'000'000'000;
+
+constexpr size_t kMaxIndexBytes = 16 * kMiB;  // a safetensors header or a checkpoint's pickle
+constexpr size_t kMaxPickleValues = 1'000'000;
+constexpr size_t kMaxTensorRank = 16;
+// A PyTorch checkpoint's storages and copied views may take this much more than its file.
+constexpr size_t kMaxCheckpointGrowth = 8;
+constexpr size_t kCheckpointAllowance = 64 * kMiB;
+
+// Of settings, whether in a config, a jobs file or a flag.
+constexpr double kMaxGuidance = 1000;
+constexpr double kMinFps = 0.01;
+constexpr double kMaxFps = 1000;
+constexpr int kMaxCrf = 63;
+constexpr int kMaxScale = 8192;
+
+constexpr size_t kMaxNpyHeaderBytes = 10'000;
+constexpr int64_t kMaxPicturePixels = int64_t{1} << 27;
+
+}  // namespace worldgen::io

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "core/model.h"
+#include "core/tensor.h"
+#include "io/input/actions.h"
+#include "io/input/config.h"
+
+namespace worldgen::io {
+
+struct LoadOptions {
+  std::optional<std::filesystem::path> weights;  // in place of the config's checkpoint
+  std::optional<int> window;
+  bool random_if_unnamed = false;  // otherwise a model without weights is an error
+};
+
+// The config's checkpoint, beside the config or else in the working directory, if it is there.
+std::optional<std::filesystem::path> find_checkpoint(const Config& config);
+
+// A model with what its files say about it. Copies share everything; any thread may use them.
+class LoadedModel {
+ public:
+  // Throws InputError.
+  explicit LoadedModel(const Config& config, const LoadOptions& options = {});
+
+  const std::shared_ptr<const Model>& model() const;
+  const ActionSpace& action_space() const;
+  const ActionSequence& default_actions() const;  // the config's, else all 0
+
+  // The file that was read, or nothing if the weights are random.
+  const std::optional<std::filesystem::path>& weights_path() const;
+  const TensorMap& weights() const;  // those that the model uses, in their stored types
+
+  // 32 hex digits from the shape and the weights, whatever their file format and the window option.
+  // The first call reads all weights.
+  const std::string& fingerprint() const;
+
+ private:
+  struct Contents;
+  std::shared_ptr<Contents> contents_;
+};
+
+}  // namespace worldgen::io

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "core/toy_wm/spec.h"
+#include "io/input/document.h"
+
+namespace worldgen::io {
+
+struct ModelSection {
+  toy_wm::Spec spec;
+};
+
+// Appends a warning for each unknown key. Throws InputError.
+ModelSection read_model_section(const Node& section, std::vector<std::string>& warnings);
+
+// Every key that decides the shape, with its value as YAML. Fingerprints depend on these.
+std::vector<std::pair<std::string, std::string>> model_entries(const ModelSection& section);
+
+}  // namespace worldgen::io
