@@ -1,0 +1,20 @@
+if(WORLDGEN_PORTABLE)
+  add_link_options("$<HOST_LINK:LINKER:--strip-all,--gc-sections,--as-needed>")
+endif()
+if(WORLDGEN_SANITIZE)
+  add_compile_options(-fsanitize=${WORLDGEN_SANITIZE} -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${WORLDGEN_SANITIZE})
+  add_compile_definitions(_GLIBCXX_ASSERTIONS)
+endif()
+
+# Include paths and warnings for one of our own targets. Tests keep warnings as warnings.
+function(worldgen_configure_target target)
+  cmake_parse_arguments(ARG "TEST" "" "" ${ARGN})
+  target_include_directories(${target} PUBLIC ${PROJECT_SOURCE_DIR})
+  target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow>")
+  if(WORLDGEN_WERROR AND NOT ARG_TEST)
+    target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-Werror>"
+                                             "$<$<COMPILE_LANGUAGE:CUDA>:-Werror=all-warnings>")
+  endif()
+endfunction()

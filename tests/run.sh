@@ -1,0 +1,54 @@
+#!/usr/bin/env bash
+# Installs what is missing, builds everything in build/ and runs the tests.
+# Usage: tests/run.sh [--release] [CMAKE_OPTIONS...]
+# --release adds the sanitizers, and conda-forge's newest FFmpeg if micromamba is there.
+set -euo pipefail
+
+# shellcheck source=cmake/setup.sh
+source "$(dirname "${BASH_SOURCE[0]}")/../cmake/setup.sh"
+
+release=false
+options=(-DWORLDGEN_TESTS=ON)
+for argument in "$@"; do
+  case $argument in
+    --release) release=true ;;
+    -D*) options+=("$argument") ;;
+    *)
+      echo "Usage: tests/run.sh [--release] [-DOPTION=VALUE...]" >&2
+      exit 2
+      ;;
+  esac
+done
+
+# run_suites PRESET FOLDER PATTERN [OPTIONS...]
+run_suites() {
+  local preset=$1 folder=$2 pattern=$3 launcher=()
+  shift 3
+  echo "== $folder"
+  configure "$preset" "$folder" "$@"
+  cmake --build "$folder" -j "$JOBS"
+  # GCC 12's sanitizers fail at random under the address randomisation of newer kernels.
+  if [[ $preset == *san ]] && setarch -R true 2>/dev/null; then launcher=(setarch -R); fi
+  "${launcher[@]}" ctest --test-dir "$folder" -R "$pattern" -j "$JOBS" --output-on-failure \
+    --no-tests=error
+}
+
+run_with_newest_ffmpeg() {
+  local prefix=$PWD/.cache/ffmpeg
+  if ! command -v micromamba >/dev/null; then
+    echo "== Skipped conda-forge's FFmpeg: micromamba is not installed"
+    return
+  fi
+  [[ -e $prefix/lib/libavcodec.so ]] ||
+    micromamba create -y -q -p "$prefix" -c conda-forge 'ffmpeg=*=gpl*'
+  run_suites default build-ffmpeg 'input|output|apps' -DWORLDGEN_CUDA=OFF -DWORLDGEN_WERROR=ON \
+    -DWORLDGEN_FFMPEG_ROOT="$prefix"
+}
+
+install_packages "${build_packages[@]}" "${test_packages[@]}"
+run_suites default build . "${options[@]}"
+if $release; then
+  WORLDGEN_SANITIZED=1 run_suites asan build-asan .
+  WORLDGEN_SANITIZED=1 run_suites tsan build-tsan 'backend_cpu|output|apps'
+  run_with_newest_ffmpeg
+fi
