@@ -1,0 +1,34 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "core/model.h"
+#include "core/toy_wm/spec.h"
+
+namespace worldgen::test {
+
+// A model with random weights.
+struct TestShape {
+  enum class Size {
+    kSmall,
+    kReal,     // a model that people run, with fewer blocks
+    kExtreme,  // too slow for more than one check
+  };
+
+  std::string name;
+  Size size;
+  toy_wm::Spec spec;
+  float head_gain = 1;  // multiplies the weights of the query and key norms
+
+  std::shared_ptr<const Model> build() const;
+};
+
+const std::vector<TestShape>& test_shapes();
+
+// Runs `check` as a subcase for each shape up to a size.
+void for_each_shape(TestShape::Size largest, const std::function<void(const TestShape&)>& check);
+
+}  // namespace worldgen::test

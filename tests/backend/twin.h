@@ -1,0 +1,39 @@
+#pragma once
+
+#include <map>
+#include <span>
+#include <vector>
+
+#include "core/backend.h"
+
+namespace worldgen::test {
+
+using Values = std::vector<double>;
+
+// Every operation for one lane, in double precision, written to be read and not to be fast.
+// Each returns what the operation writes to its buffer.
+struct Twin {
+  const Program& program;
+  KeyForm key_form;
+  LaneStep lane;
+  std::span<const float> modulation;  // the lane's row
+  std::map<BufferId, Values> buffers = {};
+  // [tokens, heads, head_size] of the write slot after ProjectQkv, and of all visible slots, in
+  // slot order, before Attend.
+  Values keys = {}, values = {};
+
+  Values run(const Convolution& op) const;
+  Values run(const PatchEmbed& op) const;
+  Values run(const ProjectQkv& op);
+  Values run(const Attend& op) const;
+  Values run(const GatedLinear& op) const;
+  Values run(const ResidualLinear& op) const;  // only what it adds
+  Values run(const Unpatch& op) const;
+
+ private:
+  Values normed_tokens(BufferId buffer, const ModulatedNorm& norm) const;
+  // `slot` is where the token lies in the layer's ring.
+  void rotate(std::span<double> head, const AttentionLayer& layer, int slot, int token) const;
+};
+
+}  // namespace worldgen::test
