@@ -26,4 +26,10 @@ pkg_check_modules(LIBAV REQUIRED IMPORTED_TARGET libavformat libavcodec libswsca
 
 if(WORLDGEN_PORTABLE)
   target_link_libraries(PkgConfig::ZIP INTERFACE z)
+  # pkg-config points at the system's shared libraries for these.
+  foreach(package STB XXHASH YAML)
+    list(TRANSFORM ${package}_LIBRARIES REPLACE ".+" "${portable_prefix}/lib/lib\\0.a"
+         OUTPUT_VARIABLE archives)
+    set_target_properties(PkgConfig::${package} PROPERTIES INTERFACE_LINK_LIBRARIES "${archives}")
+  endforeach()
 endif()

@@ -1,5 +1,5 @@
 if(WORLDGEN_PORTABLE)
-  add_link_options("$<HOST_LINK:LINKER:--strip-all,--gc-sections,--as-needed>")
+  add_link_options(LINKER:--strip-all,--gc-sections,--as-needed)
 endif()
 if(WORLDGEN_SANITIZE)
   add_compile_options(-fsanitize=${WORLDGEN_SANITIZE} -fno-sanitize-recover=all

@@ -1,0 +1,197 @@
+#include "core/engine.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <stdexcept>
+#include <unordered_set>
+
+#include "core/error.h"
+
+namespace worldgen {
+namespace {
+
+void check_sampling(const Sampling& sampling) {
+  if (sampling.steps < 1 || sampling.steps > kMaxSteps) {
+    throw InputError(fmt::format("steps is {}; it must be 1 to {}", sampling.steps, kMaxSteps));
+  }
+  if (!std::isfinite(sampling.guidance)) throw InputError("guidance must be a finite number");
+}
+
+size_t lane_count(const Sampling& sampling) { return sampling.guided() ? 2 : 1; }
+
+Action lane_action(size_t lane, Action action) { return lane == 0 ? action : Action{}; }
+
+}  // namespace
+
+World::World(Engine& engine, uint64_t seed, Sampling sampling) : engine_(&engine), seed_(seed) {
+  add_lane();
+  set_sampling(sampling);
+}
+
+World::World(Engine& engine, const WorldState& state)
+    : engine_(&engine),
+      seed_(state.seed),
+      steps_generated_(state.steps_generated),
+      sampling_(state.sampling) {
+  check_sampling(sampling_);
+  if (state.lanes.size() != lane_count(sampling_)) {
+    throw InputError(fmt::format("the state has {} lanes, but guidance {} needs {}",
+                                 state.lanes.size(), sampling_.guidance, lane_count(sampling_)));
+  }
+  for (const CacheState& lane : state.lanes) {
+    if (lane.frames_committed != state.lanes[0].frames_committed ||
+        lane.window != state.lanes[0].window) {
+      throw InputError("the state's guidance lanes differ in length");
+    }
+    add_lane();
+    lanes_.back()->restore(lane);
+  }
+}
+
+void World::add_lane() {
+  lanes_.push_back(std::make_unique<KvCache>(engine_->model().program(), *engine_->backend_));
+}
+
+void World::set_sampling(Sampling sampling) {
+  check_sampling(sampling);
+  if (lanes_.size() < lane_count(sampling)) {
+    const CacheState first = lanes_.front()->save();
+    add_lane();
+    lanes_.back()->restore(first);
+  }
+  lanes_.resize(lane_count(sampling));
+  sampling_ = sampling;
+}
+
+void World::reset() {
+  steps_generated_ = 0;
+  for (const auto& lane : lanes_) lane->reset();
+}
+
+WorldState World::save() const {
+  WorldState state{seed_, steps_generated_, sampling_, {}};
+  for (const auto& lane : lanes_) state.lanes.push_back(lane->save());
+  return state;
+}
+
+// Requests that can share one batch.
+struct Engine::Group {
+  ScheduleId schedule = 0;
+  bool guided = false;
+  std::vector<size_t> requests;
+  std::vector<WorldStep> worlds;
+  std::vector<LaneStep> lanes;
+
+  StepBatch batch() const { return {schedule, worlds, lanes}; }
+};
+
+Engine::Engine(std::shared_ptr<const Model> model, std::unique_ptr<Backend> backend)
+    : model_(std::move(model)), backend_(std::move(backend)) {}
+
+Cost Engine::step_cost(const Sampling& sampling) const {
+  Cost cost = schedule_cost(model_->program(),
+                            model_->generation_schedule(sampling.steps, sampling.commit));
+  cost.flops *= static_cast<double>(lane_count(sampling));
+  cost.cache_elements *= static_cast<double>(lane_count(sampling));
+  return cost;
+}
+
+void Engine::check(Action action) const {
+  if (action.id < 0 || action.id >= model_->action_count()) {
+    throw InputError(fmt::format("action {} does not exist; this model has 0 to {}", action.id,
+                                 model_->action_count() - 1));
+  }
+}
+
+ScheduleId Engine::schedule_for(const Sampling& sampling) {
+  const std::pair key(sampling.steps, sampling.commit);
+  if (const auto found = schedules_.find(key); found != schedules_.end()) return found->second;
+  const ScheduleId id =
+      backend_->add_schedule(model_->generation_schedule(sampling.steps, sampling.commit));
+  schedules_.emplace(key, id);
+  return id;
+}
+
+std::vector<Engine::Group> Engine::group(std::span<const StepRequest> requests) {
+  std::vector<Group> groups;
+  std::unordered_set<const World*> seen(requests.size());
+  for (size_t index = 0; index < requests.size(); ++index) {
+    const StepRequest& request = requests[index];
+    const World& world = *request.world;
+    if (world.engine_ != this || !seen.insert(&world).second) {
+      throw std::logic_error("a step takes each of the engine's own worlds at most once");
+    }
+    if (!request.noise.empty() && request.noise.size() != model_->frame_shape().size()) {
+      throw std::logic_error("noise must have the shape of a frame");
+    }
+    check(request.action);
+
+    const ScheduleId schedule = schedule_for(world.sampling_);
+    const bool guided = world.sampling_.guided();
+    auto found = std::ranges::find_if(groups, [&](const Group& other) {
+      return other.schedule == schedule && other.guided == guided;
+    });
+    if (found == groups.end()) found = groups.insert(found, {schedule, guided, {}, {}, {}});
+    found->requests.push_back(index);
+    found->worlds.push_back({.seed = world.seed_,
+                             .noise_index = world.steps_generated_,
+                             .start = request.noise.empty() ? nullptr : request.noise.data(),
+                             .guidance = world.sampling_.guidance});
+    for (size_t lane = 0; lane < world.lanes_.size(); ++lane) {
+      found->lanes.push_back(world.lanes_[lane]->lane(lane_action(lane, request.action)));
+    }
+  }
+  return groups;
+}
+
+void Engine::step(std::span<const StepRequest> requests, const FrameCallback& on_frame) {
+  const size_t size = model_->frame_shape().size();
+  for (const Group& members : group(requests)) {
+    const StepOutput output = backend_->step(members.batch());
+    for (const size_t request : members.requests) {
+      World& world = *requests[request].world;
+      ++world.steps_generated_;
+      for (const auto& lane : world.lanes_) lane->commit();
+    }
+    for (size_t i = 0; i < members.requests.size(); ++i) {
+      on_frame(members.requests[i],
+               {output.values.subspan(i * size, size), output.pixels.subspan(i * size, size)});
+    }
+  }
+}
+
+void Engine::prompt(World& world, std::span<const float> frames, std::span<const Action> actions) {
+  const size_t size = model_->frame_shape().size();
+  if (world.engine_ != this || frames.size() != actions.size() * size) {
+    throw std::logic_error("a prompt needs one of the engine's worlds and one action a frame");
+  }
+  for (const Action action : actions) check(action);
+  if (!prompt_schedule_) prompt_schedule_ = backend_->add_schedule(model_->prompt_schedule());
+
+  while (!actions.empty()) {
+    const size_t count =
+        std::min(actions.size(), static_cast<size_t>(world.cache().clip_capacity()));
+    Group clip{*prompt_schedule_, world.sampling_.guided(), {}, {}, {}};
+    for (size_t i = 0; i < count; ++i) {
+      clip.worlds.push_back({.start = &frames[i * size]});
+      for (size_t lane = 0; lane < world.lanes_.size(); ++lane) {
+        clip.lanes.push_back(
+            world.lanes_[lane]->lane(lane_action(lane, actions[i]), static_cast<int>(i)));
+      }
+    }
+    backend_->step(clip.batch());
+    for (const auto& lane : world.lanes_) lane->commit(static_cast<int>(count));
+    frames = frames.subspan(count * size);
+    actions = actions.subspan(count);
+  }
+}
+
+std::vector<OperationTime> Engine::profile(std::span<const StepRequest> requests) {
+  const std::vector<Group> groups = group(requests);
+  if (groups.size() != 1) throw std::logic_error("profiled worlds must share their settings");
+  return backend_->profile(groups.front().batch());
+}
+
+}  // namespace worldgen

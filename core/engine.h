@@ -1,0 +1,101 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "core/backend.h"
+#include "core/cost.h"
+#include "core/kv_cache.h"
+#include "core/model.h"
+#include "core/world_state.h"
+
+namespace worldgen {
+
+class Engine;
+
+// One rollout's history and settings. It must not outlive its engine.
+class World {
+ public:
+  World(Engine& engine, uint64_t seed, Sampling sampling);
+  // Throws InputError if the state does not fit the model. World(engine, other.save()) is a copy.
+  World(Engine& engine, const WorldState& state);
+
+  uint64_t seed() const { return seed_; }
+  const Sampling& sampling() const { return sampling_; }
+  uint64_t steps_generated() const { return steps_generated_; }
+  const KvCache& cache(size_t lane = 0) const { return *lanes_.at(lane); }
+
+  void set_seed(uint64_t seed) { seed_ = seed; }
+  // Turning guidance on starts the second lane from a copy of the first.
+  void set_sampling(Sampling sampling);
+  void reset();
+  WorldState save() const;
+
+ private:
+  friend class Engine;
+
+  void add_lane();
+
+  Engine* engine_;
+  uint64_t seed_ = 0;
+  uint64_t steps_generated_ = 0;
+  Sampling sampling_;
+  std::vector<std::unique_ptr<KvCache>> lanes_;  // the second, if guided, always has action 0
+};
+
+struct StepRequest {
+  World* world = nullptr;
+  Action action;
+  std::span<const float> noise = {};  // [H, W, C]; empty for seeded noise
+};
+
+// [H, W, C], valid during the callback.
+struct FrameView {
+  std::span<const float> values;  // nominally in [−1, 1], unclamped
+  std::span<const uint8_t> pixels;
+};
+
+using FrameCallback = std::function<void(size_t request, const FrameView& frame)>;
+
+// Steps any number of worlds of one model on one device. Use it from one thread at a time.
+class Engine {
+ public:
+  // The back end must have been made from this model's program.
+  Engine(std::shared_ptr<const Model> model, std::unique_ptr<Backend> backend);
+
+  const Model& model() const { return *model_; }
+  DeviceInfo device() const { return backend_->device(); }
+  MemoryUse memory() const { return backend_->memory(); }
+  // Of one step of one world with a full window.
+  Cost step_cost(const Sampling& sampling) const;
+
+  // Generates and commits one model step for each request; a world may appear once. Worlds with
+  // like settings run as one batch, so frames may arrive out of request order.
+  void step(std::span<const StepRequest> requests, const FrameCallback& on_frame);
+  // Appends given frames [actions.size(), H, W, C] to a world's history. Those that fit the window
+  // take one frame-causal pass. Any split into calls gives the same result.
+  void prompt(World& world, std::span<const float> frames, std::span<const Action> actions);
+  // Times a step by operation, and commits nothing. The worlds must share their settings.
+  std::vector<OperationTime> profile(std::span<const StepRequest> requests);
+
+ private:
+  friend class World;
+  struct Group;
+
+  std::vector<Group> group(std::span<const StepRequest> requests);
+  ScheduleId schedule_for(const Sampling& sampling);
+  void check(Action action) const;
+
+  std::shared_ptr<const Model> model_;
+  std::unique_ptr<Backend> backend_;
+  std::map<std::pair<int, Commit>, ScheduleId> schedules_;
+  std::optional<ScheduleId> prompt_schedule_;
+};
+
+}  // namespace worldgen

@@ -1,0 +1,159 @@
+#include "core/kv_cache.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <optional>
+#include <stdexcept>
+
+#include "core/error.h"
+
+namespace worldgen {
+namespace {
+
+// Token positions must stay exact in a double.
+constexpr int64_t kMaxFrames = int64_t{1} << 36;
+
+size_t slot_size(const Program& program) {
+  return static_cast<size_t>(program.tokens) * static_cast<size_t>(program.attention_width());
+}
+
+int longest_window(const Program& program) {
+  return std::ranges::max(program.rings, {}, &RingShape::window).window;
+}
+
+// The frame at whose position keys of this form are rotated; none if they are not.
+std::optional<int64_t> rotated_at(KeyForm form, int64_t frame) {
+  return form == KeyForm::kRotated ? std::optional(frame) : std::nullopt;
+}
+
+// Turns one frame's keys from one absolute rotation to another.
+void rotate_keys(const Program& program, std::optional<int64_t> from, std::optional<int64_t> to,
+                 std::span<float> keys) {
+  if (from == to) return;
+  const std::vector<double>& frequencies = program.rotation.frequencies;
+  const auto width = static_cast<size_t>(program.attention_width());
+  for (int token = 0; token < program.tokens; ++token) {
+    const auto position = [&](std::optional<int64_t> frame) {
+      return frame ? *frame * program.tokens + token : 0;
+    };
+    const auto distance = static_cast<double>(position(to) - position(from));
+    const std::span<float> row = keys.subspan(static_cast<size_t>(token) * width, width);
+    for (size_t pair = 0; pair < frequencies.size(); ++pair) {
+      const double sin = std::sin(distance * frequencies[pair]);
+      const double cos = std::cos(distance * frequencies[pair]);
+      for (size_t i = 2 * pair; i < width; i += 2 * frequencies.size()) {
+        const double x = row[i];
+        const double y = row[i + 1];
+        row[i] = static_cast<float>(cos * x - sin * y);
+        row[i + 1] = static_cast<float>(cos * y + sin * x);
+      }
+    }
+  }
+}
+
+// How many frames each layer of a sound state holds.
+int checked_held_frames(const Program& program, const CacheState& state) {
+  if (state.window < 1 || state.frames_committed < 0 || state.frames_committed > kMaxFrames) {
+    throw InputError(fmt::format("the state has an impossible window ({}) or frame count ({})",
+                                 state.window, state.frames_committed));
+  }
+  if (state.layers.size() != program.layers.size()) {
+    throw InputError(fmt::format("the state has {} layers, but the model has {}",
+                                 state.layers.size(), program.layers.size()));
+  }
+  if (state.key_form == KeyForm::kRotated && program.rotation.frequencies.empty()) {
+    throw InputError("the state has rotated keys, which this model's positions do not allow");
+  }
+  const int held = held_frames({.window = state.window}, state.frames_committed);
+  const size_t expected = static_cast<size_t>(held) * slot_size(program);
+  for (const LayerState& layer : state.layers) {
+    if (layer.keys.size() != expected || layer.values.size() != expected) {
+      throw InputError(fmt::format(
+          "a layer of the state has {} keys and {} values, but {} frames of this model have {}",
+          layer.keys.size(), layer.values.size(), held, expected));
+    }
+  }
+  return held;
+}
+
+}  // namespace
+
+KvCache::KvCache(const Program& program, Backend& backend)
+    : program_(program), backend_(backend), id_(backend.create_cache()) {}
+
+KvCache::~KvCache() { backend_.destroy_cache(id_); }
+
+int KvCache::clip_capacity() const {
+  int64_t capacity = longest_window(program_);
+  for (const RingShape& ring : program_.rings) {
+    // Frames that a strided ring does not keep would share a slot.
+    capacity = std::min(capacity, ring.stride == 1 ? ring.window - frames_ : 1);
+  }
+  return static_cast<int>(std::max<int64_t>(capacity, 1));
+}
+
+LaneStep KvCache::lane(Action action, int clip_index) const {
+  if (clip_index >= clip_capacity()) throw std::logic_error("a clip must fit the window");
+  LaneStep step;
+  step.cache = id_;
+  step.action = action.id;
+  step.frame = frames_ + clip_index;
+  step.continues_clip = clip_index > 0;
+  for (size_t ring = 0; ring < program_.rings.size(); ++ring) {
+    step.rings.at(ring) = ring_view(program_.rings[ring], step.frame);
+  }
+  return step;
+}
+
+void KvCache::commit(int frames) {
+  if (frames < 1 || frames > clip_capacity()) throw std::logic_error("a clip must fit the window");
+  frames_ += frames;
+}
+
+CacheState KvCache::save() const {
+  CacheState state{frames_, longest_window(program_), backend_.key_form(), {}};
+  const size_t size = slot_size(program_);
+  for (int layer = 0; layer < static_cast<int>(program_.layers.size()); ++layer) {
+    LayerState& saved = state.layers.emplace_back();
+    saved.keys.resize(static_cast<size_t>(frames_held(layer)) * size);
+    saved.values.resize(saved.keys.size());
+    for (int place = 0; place < frames_held(layer); ++place) {
+      const size_t offset = static_cast<size_t>(place) * size;
+      backend_.read_cache(id_, layer, held_slot(program_.ring_of(layer), frames_, place),
+                          {std::span(saved.keys).subspan(offset, size),
+                           std::span(saved.values).subspan(offset, size)});
+    }
+  }
+  return state;
+}
+
+void KvCache::restore(const CacheState& state) {
+  const int window = longest_window(program_);
+  for (const RingShape& ring : program_.rings) {
+    if (ring.window != window || ring.stride != 1) {
+      throw std::logic_error("restoring needs every layer to hold the same run of frames");
+    }
+  }
+  const int saved_frames = checked_held_frames(program_, state);
+  // Slots follow from the frame count, so under another window the count starts afresh.
+  frames_ = state.window == window ? state.frames_committed : std::min(saved_frames, window - 1);
+
+  const size_t size = slot_size(program_);
+  std::vector<float> keys(size);
+  for (int layer = 0; layer < static_cast<int>(program_.layers.size()); ++layer) {
+    const LayerState& saved = state.layers[static_cast<size_t>(layer)];
+    for (int place = 0; place < frames_held(layer); ++place) {
+      const int age = frames_held(layer) - place;
+      const size_t offset = static_cast<size_t>(saved_frames - age) * size;
+      std::ranges::copy(std::span(saved.keys).subspan(offset, size), keys.begin());
+      rotate_keys(program_, rotated_at(state.key_form, state.frames_committed - age),
+                  rotated_at(backend_.key_form(), frames_ - age), keys);
+      backend_.write_cache(id_, layer, held_slot(program_.ring_of(layer), frames_, place), keys,
+                           std::span(saved.values).subspan(offset, size));
+    }
+  }
+}
+
+}  // namespace worldgen

@@ -1,0 +1,106 @@
+#pragma once
+
+// The operations that every back end implements. Each acts on one lane at a time: a lane is one
+// frame of one world under one action, and its result never depends on the other lanes.
+
+#include <optional>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "core/tensor.h"
+
+namespace worldgen {
+
+using BufferId = int;  // index into Program::buffers
+
+// y = weight · x + bias
+struct Dense {
+  Tensor weight;            // [outputs, inputs], of any floating type
+  std::vector<float> bias;  // [outputs]
+
+  int outputs() const { return static_cast<int>(weight.shape()[0]); }
+  int inputs() const { return static_cast<int>(weight.shape()[1]); }
+};
+
+enum class NormKind {
+  kRms,    // x / sqrt(mean(x²) + epsilon)
+  kLayer,  // the same, after subtracting the mean
+};
+
+// norm(row) * scale + shift. Learned weights are already folded into the two vectors.
+struct ModulatedNorm {
+  NormKind kind = NormKind::kRms;
+  float epsilon = 0;
+  int scale = 0;  // offsets into the lane's row of Pass::modulation
+  int shift = 0;
+};
+
+// Normalises over all pixels and a run of channels, then applies a weight and bias per channel.
+struct GroupNorm {
+  int groups = 1;
+  float epsilon = 0;
+  std::vector<float> weight, bias;  // [channels]
+};
+
+// output image = SiLU(filter ⋆ norm(input image)), zero-padded after the norm to keep its size.
+struct Convolution {
+  BufferId input = 0, output = 0;
+  std::optional<GroupNorm> norm;
+  int kernel = 1;  // odd
+  Dense filter;    // inputs in (y, x, channel) order
+};
+
+// One token for each patch of norm(input image), row by row, followed by the extra tokens.
+struct PatchEmbed {
+  BufferId input = 0, output = 0;
+  std::optional<GroupNorm> norm;
+  int patch = 1;
+  Dense dense;                      // inputs in (y, x, channel) order
+  std::vector<float> extra_tokens;  // [count, outputs]
+};
+
+// Projects norm(input) to queries, keys and values, and norms and rotates each head as the layer
+// says. Queries go to a buffer; keys and values go to the write slot of the lane's cache.
+struct ProjectQkv {
+  BufferId input = 0, queries = 0;
+  ModulatedNorm norm;
+  Dense dense;    // outputs: all heads of q, then of k, then of v
+  int layer = 0;  // index into Program::layers
+};
+
+// softmax(logit_scale · q·k) · v for each head, over every token of the visible slots.
+struct Attend {
+  BufferId queries = 0, output = 0;
+  int layer = 0;
+};
+
+// output = value(u) * SiLU(gate(u)), where u = norm(input).
+struct GatedLinear {
+  BufferId input = 0, output = 0;
+  ModulatedNorm norm;
+  Dense value, gate;
+};
+
+// residual += gate * dense(input)
+struct ResidualLinear {
+  BufferId input = 0, residual = 0;
+  Dense dense;
+  int gate = 0;  // offset into the lane's row of Pass::modulation
+};
+
+// dense(norm(token)) is one patch of the output image. Extra tokens are dropped.
+struct Unpatch {
+  BufferId input = 0, output = 0;
+  ModulatedNorm norm;
+  int patch = 1;
+  Dense dense;  // outputs in (y, x, channel) order
+};
+
+using Operation =
+    std::variant<Convolution, PatchEmbed, ProjectQkv, Attend, GatedLinear, ResidualLinear, Unpatch>;
+
+std::string_view operation_name(const Operation& operation);
+BufferId written_buffer(const Operation& operation);
+
+}  // namespace worldgen

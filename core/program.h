@@ -1,0 +1,85 @@
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "core/operations.h"
+#include "core/ring.h"
+
+namespace worldgen {
+
+// One lane's [height, width, channels] activations. Tokens are an image of width 1.
+struct BufferShape {
+  int height = 1, width = 1, channels = 1;
+  bool full_precision = false;  // fp32 on every back end
+
+  int rows() const { return height * width; }
+  size_t size() const { return static_cast<size_t>(rows()) * static_cast<size_t>(channels); }
+};
+
+// norm(head) * weight + bias
+struct HeadNorm {
+  NormKind kind = NormKind::kRms;
+  float epsilon = 0;
+  std::vector<float> weight, bias;  // [head_size]
+};
+
+struct AttentionLayer {
+  int ring = 0;  // index into Program::rings
+  HeadNorm query_norm, key_norm;
+  bool norm_first = true;  // otherwise heads are normed after rotation
+  float logit_scale = 1;
+};
+
+// y[2i] = cos[2i]·x[2i] − sin[2i]·x[2i+1] and y[2i+1] = cos[2i+1]·x[2i+1] + sin[2i+1]·x[2i].
+// A token uses row place · tokens + token, where the oldest visible frame has place 0. So once the
+// window rolls, every cached key moves with every frame.
+struct Rotation {
+  std::vector<float> sin, cos;  // [window · tokens, head_size]
+  // Radians a row for each pair, set only if the tables are these sinusoids and norms come first.
+  // Logits then depend on distance alone, and a reduced-precision back end may rotate keys once.
+  std::vector<double> frequencies;
+};
+
+constexpr int kMaxRings = 2;
+
+// One pass of a model, from a noisy sample to its velocity, as a flat list of operations.
+struct Program {
+  std::vector<BufferShape> buffers;
+  BufferId sample = 0;    // read by the first operation
+  BufferId velocity = 0;  // written by the last; shaped like the sample
+  std::vector<Operation> operations;
+  size_t cache_operations = 0;  // this many of them are enough to fill the cache
+
+  int tokens = 0;  // of one frame
+  int heads = 0;
+  int head_size = 0;  // even
+  std::vector<RingShape> rings;
+  std::vector<AttentionLayer> layers;
+  Rotation rotation;
+
+  int actions = 0;
+  int modulation_width = 0;
+
+  const BufferShape& buffer(BufferId id) const { return buffers[static_cast<size_t>(id)]; }
+  const AttentionLayer& layer(int index) const { return layers[static_cast<size_t>(index)]; }
+  RingShape ring_of(int index) const { return rings[static_cast<size_t>(layer(index).ring)]; }
+  int attention_width() const { return heads * head_size; }
+};
+
+// One run of the program at one noise level.
+struct Pass {
+  std::vector<float> modulation;  // [actions, modulation_width]
+  // A denoising pass ends with sample += step_size · velocity.
+  float step_size = 0;
+  // A cache pass reads the sample clamped to [−1, 1], runs only Program::cache_operations and
+  // leaves the sample as it was.
+  bool cache_only = false;
+};
+
+// The passes of one model step. The cache keeps the keys and values of the last.
+struct Schedule {
+  std::vector<Pass> passes;
+};
+
+}  // namespace worldgen

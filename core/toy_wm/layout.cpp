@@ -1,0 +1,199 @@
+#include "core/toy_wm/layout.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <set>
+
+#include "core/error.h"
+
+namespace worldgen::toy_wm {
+namespace {
+
+// The size of one axis of a stored tensor, if it has the expected rank.
+int64_t stored_extent(const TensorMap& weights, const std::string& name, size_t rank, size_t axis,
+                      int64_t otherwise) {
+  const auto found = weights.find(name);
+  if (found == weights.end() || found->second.shape().size() != rank) return otherwise;
+  return found->second.shape()[axis];
+}
+
+class LayoutBuilder {
+ public:
+  explicit LayoutBuilder(const Spec& spec) : spec_(spec) {}
+
+  void tensor(std::string name, Shape shape) {
+    layout_.push_back({std::move(name), std::move(shape)});
+  }
+
+  void layer(const std::string& name, const Shape& weight) {
+    tensor(name + ".weight", weight);
+    tensor(name + ".bias", {weight.front()});
+  }
+
+  void norm(const std::string& name, int64_t width) {
+    if (spec_.generation == Generation::kDit) {
+      tensor(name + ".w", {width});
+    } else {
+      layer(name, {width});
+    }
+  }
+
+  void block(const std::string& prefix) {
+    const int64_t width = spec_.d_model;
+    const int64_t heads = spec_.n_heads;
+    const int64_t head_size = spec_.head_size();
+    norm(prefix + "norm1", width);
+    if (spec_.generation == Generation::kDit) {
+      layer(prefix + "selfattn.QKV", {3 * width, width});
+      layer(prefix + "selfattn.O", {width, width});
+    } else {
+      for (const char* part : {"Q", "K", "V"}) {
+        tensor(prefix + "selfattn.W_" + part, {heads, width, head_size});
+        tensor(prefix + "selfattn.b_" + part, {heads, head_size});
+      }
+      tensor(prefix + "selfattn.W_O", {heads, head_size, width});
+      tensor(prefix + "selfattn.b_O", {width});
+    }
+    for (const bool of_keys : {false, true}) {
+      norm(prefix + head_norm_name(spec_, of_keys), head_size);
+    }
+    norm(prefix + "norm2", width);
+    layer(prefix + "geglu.up_proj", {4 * width, width});
+    layer(prefix + "geglu.up_gate", {4 * width, width});
+    layer(prefix + "geglu.down", {width, 4 * width});
+    layer(prefix + "modulation.1", {6 * width, width});
+  }
+
+  std::vector<TensorLayout> finish() { return std::move(layout_); }
+
+ private:
+  const Spec& spec_;
+  std::vector<TensorLayout> layout_;
+};
+
+// "a; b; c; and 4 more"
+std::string first_few(const std::vector<std::string>& items) {
+  const size_t shown = std::min<size_t>(items.size(), 3);
+  const std::string text = fmt::format("{}", fmt::join(std::span(items).first(shown), "; "));
+  return shown == items.size() ? text : fmt::format("{}; and {} more", text, items.size() - shown);
+}
+
+bool all_finite(const Tensor& tensor) {
+  std::array<float, 4096> storage{};
+  for (size_t first = 0; first < tensor.size(); first += storage.size()) {
+    const std::span run(storage.data(), std::min(storage.size(), tensor.size() - first));
+    tensor.read_floats(first, run);
+    int faults = 0;  // counted without a branch, so that the loop vectorises
+    for (const float value : run) faults += std::isfinite(value) ? 0 : 1;
+    if (faults > 0) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+std::string block_prefix(int block) { return fmt::format("blocks.{}.", block); }
+
+std::string stem_convolution_name(int index, const Variant& variant) {
+  return fmt::format("patch.init_conv_seq.{}", index * (variant.stem_norms ? 3 : 2));
+}
+
+std::string stem_norm_name(int index) {
+  return fmt::format("patch.init_conv_seq.{}", 3 * index + 2);
+}
+
+std::string head_norm_name(const Spec& spec, bool of_keys) {
+  if (spec.generation == Generation::kDit) return of_keys ? "selfattn.lnk" : "selfattn.lnq";
+  return of_keys ? "selfattn.ln2" : "selfattn.ln1";
+}
+
+Variant find_variant(const Spec& spec, const TensorMap& weights) {
+  constexpr int64_t kMaxActions = 65536;
+  Variant variant;
+  variant.actions = static_cast<int>(std::clamp<int64_t>(
+      stored_extent(weights, "action_emb.weight", 2, 0, variant.actions), 1, kMaxActions));
+  variant.stem_norms = weights.contains(stem_norm_name(1) + ".weight");
+  if (spec.rope_type == RopeType::kVid) {
+    for (const char axis : {'x', 'y', 't'}) {
+      const std::string name = fmt::format("rope_seq.sins_{}", axis);
+      variant.axes.push_back({axis, stored_extent(weights, name, 4, 1, 1),
+                              stored_extent(weights, name, 4, 3, spec.head_size() / 6 * 2L)});
+    }
+  }
+  return variant;
+}
+
+std::vector<TensorLayout> state_dict_layout(const Spec& spec, const Variant& variant) {
+  const int64_t width = spec.d_model;
+  const int64_t stem = width / 2;
+  const int64_t patch_pixels = int64_t{spec.patch_size} * spec.patch_size;
+  const int64_t positions = int64_t{spec.n_window} * spec.tokens();
+  LayoutBuilder builder(spec);
+  for (const int index : {0, 1}) {
+    builder.layer(stem_convolution_name(index, variant),
+                  {stem, index == 0 ? spec.in_channels : stem, kStemKernel, kStemKernel});
+    if (variant.stem_norms) builder.layer(stem_norm_name(index), {stem});
+  }
+  builder.layer("patch.x_embedder", {width, stem * patch_pixels});
+  builder.tensor("registers", {1, width});
+  builder.tensor("action_emb.weight", {variant.actions, width});
+  builder.tensor("time_emb.pe", {spec.time_steps, width});
+  builder.layer("time_emb_mixer", {width, width});
+  if (spec.rope_type != RopeType::kVid) {
+    builder.tensor("rope_seq.sins", {1, positions, 1, spec.head_size()});
+    builder.tensor("rope_seq.coss", {1, positions, 1, spec.head_size()});
+  }
+  for (const auto& [axis, rows, run] : variant.axes) {
+    builder.tensor(fmt::format("rope_seq.sins_{}", axis), {1, rows, 1, run});
+    builder.tensor(fmt::format("rope_seq.coss_{}", axis), {1, rows, 1, run});
+    builder.tensor(fmt::format("rope_seq.pos_{}", axis), {positions});
+  }
+  for (int block = 0; block < spec.n_blocks; ++block) builder.block(block_prefix(block));
+  builder.norm("norm", width);
+  builder.layer("modulation.1", {2 * width, width});
+  builder.layer("unpatch.unpatch", {spec.in_channels * patch_pixels, width});
+  return builder.finish();
+}
+
+void check_state_dict(const std::vector<TensorLayout>& layout, const TensorMap& weights) {
+  std::vector<std::string> misshapen;
+  std::vector<std::string> missing;
+  std::set<std::string_view> expected;
+  for (const auto& [name, shape] : layout) {
+    expected.insert(name);
+    const auto found = weights.find(name);
+    if (found == weights.end()) {
+      missing.push_back(fmt::format("{} {}", name, shape_text(shape)));
+    } else if (found->second.shape() != shape) {
+      misshapen.push_back(fmt::format("{} is {} but the config needs {}", name,
+                                      shape_text(found->second.shape()), shape_text(shape)));
+    }
+  }
+  std::vector<std::string> left_over;
+  for (const auto& [name, tensor] : weights) {
+    if (!expected.contains(name)) {
+      left_over.push_back(fmt::format("{} {}", name, shape_text(tensor.shape())));
+    }
+  }
+  std::string report;
+  if (!misshapen.empty()) report += fmt::format(" Wrong shape: {}.", first_few(misshapen));
+  if (!missing.empty()) report += fmt::format(" Missing: {}.", first_few(missing));
+  if (!left_over.empty()) report += fmt::format(" Not in this model: {}.", first_few(left_over));
+  if (!report.empty()) throw InputError("the weights do not fit the config." + report);
+
+  for (const auto& [name, tensor] : weights) {
+    if (!is_floating(tensor.dtype()) && !name.starts_with("rope_seq.pos_")) {
+      throw InputError(fmt::format("tensor {} is {}; weights must be F32, F16 or BF16", name,
+                                   dtype_name(tensor.dtype())));
+    }
+    if (!all_finite(tensor)) {
+      throw InputError(fmt::format("tensor {} holds NaN or infinity", name));
+    }
+  }
+}
+
+}  // namespace worldgen::toy_wm

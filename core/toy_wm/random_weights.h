@@ -1,0 +1,14 @@
+#pragma once
+
+#include <cstdint>
+
+#include "core/tensor.h"
+#include "core/toy_wm/spec.h"
+
+namespace worldgen::toy_wm {
+
+// An untrained state dict with four actions, for benchmarks and tests. No tensor is trivial: norm
+// weights and biases are random too. The stem has group norms if its width allows.
+TensorMap random_weights(const Spec& spec, uint64_t seed = 0);
+
+}  // namespace worldgen::toy_wm

@@ -1,0 +1,61 @@
+#include "core/toy_wm/spec.h"
+
+#include <fmt/format.h>
+
+#include <cmath>
+#include <cstdint>
+#include <string_view>
+
+#include "core/error.h"
+
+namespace worldgen::toy_wm {
+namespace {
+
+void check_range(std::string_view key, int64_t value, int64_t least, int64_t most) {
+  if (value < least || value > most) {
+    throw InputError(fmt::format("{} is {}; it must be {} to {}", key, value, least, most));
+  }
+}
+
+void check_multiple(std::string_view key, int value, std::string_view unit_key, int unit) {
+  if (value % unit != 0) {
+    throw InputError(
+        fmt::format("{} is {}; it must be a multiple of {} ({})", key, value, unit_key, unit));
+  }
+}
+
+}  // namespace
+
+void validate(const Spec& spec) {
+  check_range("model.width", spec.width, 1, 2048);
+  check_range("model.height", spec.height, 1, 2048);
+  check_range("model.in_channels", spec.in_channels, 1, 256);
+  check_range("model.patch_size", spec.patch_size, 1, 64);
+  check_range("model.d_model", spec.d_model, 2, 8192);
+  check_range("model.n_heads", spec.n_heads, 1, 1024);
+  check_range("model.n_blocks", spec.n_blocks, 1, 256);
+  check_range("model.n_window", spec.n_window, 1, 4096);
+  check_range("model.T", spec.time_steps, 1, 100'000);
+  if (!std::isfinite(spec.rope_base) || spec.rope_base <= 0) {
+    throw InputError(fmt::format("model.C is {}; it must be above 0", spec.rope_base));
+  }
+  check_multiple("model.width", spec.width, "model.patch_size", spec.patch_size);
+  check_multiple("model.height", spec.height, "model.patch_size", spec.patch_size);
+  check_multiple("model.d_model", spec.d_model, "model.n_heads", spec.n_heads);
+  if (spec.head_size() % 2 != 0) {
+    throw InputError(fmt::format(
+        "model.d_model / model.n_heads is {}; heads are rotated in pairs, so it must be even",
+        spec.head_size()));
+  }
+  // These keep every index into one frame, one matrix or one layer's ring within 32 bits.
+  constexpr int64_t kMaxElements = int64_t{1} << 30;
+  const int64_t width = spec.d_model;
+  check_range("model.width × height × d_model", width * spec.width * spec.height, 1,
+              kMaxElements / 4);
+  check_range("(model.patch_size × d_model)²", width * width * spec.patch_size * spec.patch_size, 1,
+              kMaxElements * 2 - 1);
+  check_range("model.n_window × tokens a frame × d_model", width * spec.n_window * spec.tokens(), 1,
+              kMaxElements);
+}
+
+}  // namespace worldgen::toy_wm

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "core/backend.h"
+#include "core/model.h"
+
+namespace worldgen {
+
+// One layer's held frames, oldest first; each is [frames, tokens, heads, head_size].
+struct LayerState {
+  std::vector<float> keys, values;
+
+  bool operator==(const LayerState&) const = default;
+};
+
+struct CacheState {
+  int64_t frames_committed = 0;
+  int window = 1;  // the longest of the model's, when saved
+  KeyForm key_form = KeyForm::kUnpositioned;
+  std::vector<LayerState> layers;
+
+  bool operator==(const CacheState&) const = default;
+};
+
+// All of a world, in host memory, for any back end of the same model.
+struct WorldState {
+  uint64_t seed = 0;
+  uint64_t steps_generated = 0;
+  Sampling sampling;
+  std::vector<CacheState> lanes;  // two if guided
+
+  bool operator==(const WorldState&) const = default;
+};
+
+}  // namespace worldgen

@@ -1,0 +1,47 @@
+#include "gpu/loader.h"
+
+#include <dlfcn.h>
+#include <fmt/format.h>
+
+#include <filesystem>
+
+#include "gpu/module.h"
+
+namespace worldgen::gpu {
+namespace {
+
+// Never unloaded: back ends and exceptions point into it.
+void* open_module() {
+  const std::filesystem::path path =
+      std::filesystem::read_symlink("/proc/self/exe").replace_filename("libworldgen-cuda.so");
+  if (!std::filesystem::exists(path)) {
+    throw Unavailable("this build has no CUDA module (libworldgen-cuda.so beside the program)");
+  }
+  if (dlopen("libcuda.so.1", RTLD_LAZY) == nullptr) {
+    throw Unavailable("no NVIDIA driver is installed");
+  }
+  void* module = dlopen(path.c_str(), RTLD_NOW);
+  if (module == nullptr) throw Unavailable(fmt::format("cannot load {}", dlerror()));
+  return module;
+}
+
+template <typename Function>
+Function* entry_point(const char* name) {
+  static void* const module = open_module();
+  void* address = dlsym(module, name);
+  if (address == nullptr) throw Unavailable(fmt::format("the CUDA module lacks {}", name));
+  return reinterpret_cast<Function*>(address);
+}
+
+}  // namespace
+
+std::unique_ptr<Backend> make_backend(const Program& program, int device) {
+  auto* make = entry_point<decltype(worldgen_cuda_make_backend)>("worldgen_cuda_make_backend");
+  return std::unique_ptr<Backend>(make(program, device));
+}
+
+int device_count() {
+  return entry_point<decltype(worldgen_cuda_device_count)>("worldgen_cuda_device_count")();
+}
+
+}  // namespace worldgen::gpu

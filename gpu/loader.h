@@ -1,0 +1,23 @@
+#pragma once
+
+#include <memory>
+#include <stdexcept>
+
+#include "core/backend.h"
+
+namespace worldgen::gpu {
+
+// There is no CUDA module, no driver or no such card. The message says which.
+class Unavailable : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+// Loads the CUDA module from beside the program and makes the bf16 back end on one card.
+// `program` must outlive it.
+std::unique_ptr<Backend> make_backend(const Program& program, int device = 0);
+
+// Throws Unavailable rather than return 0.
+int device_count();
+
+}  // namespace worldgen::gpu
