@@ -1,0 +1,1 @@
+"""The PyTorch side of worldgen: reference model, Pong game, judge and speed baselines."""

@@ -1,0 +1,79 @@
+"""Times `worldgen bench` and the PyTorch baseline on one machine, and prints their ratio."""
+
+import argparse
+import json
+import subprocess
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from worldgen_train import baseline
+from worldgen_train.spec import Spec
+
+REPORT_VERSION = 1
+HEADING = "| Worlds | worldgen, frames/s | PyTorch, frames/s | Ratio |\n|---:|---:|---:|---:|"
+
+
+def run_bench(args: argparse.Namespace) -> Any:
+    settings = {
+        "config": args.config,
+        "device": args.device,
+        "batch": ",".join(map(str, args.batch)),
+        "seconds": args.seconds,
+        "steps": baseline.STEPS,
+        "cfg": 1,
+        "commit": "last-step",
+    }
+    command = [args.worldgen, "bench", "--json", "--random-weights"]
+    command += [f"--{name}={value}" for name, value in settings.items()]
+    finished = subprocess.run(command, stdout=subprocess.PIPE, check=False)
+    if finished.returncode != 0:
+        raise ValueError(f"{args.worldgen} bench ended with status {finished.returncode}")
+    return json.loads(finished.stdout)
+
+
+def compare(args: argparse.Namespace) -> dict[str, Any]:
+    bench = run_bench(args)
+    spec = Spec.read(args.config)
+    torch.set_num_threads(bench["threads"])
+    print(f"{bench['model']}; PyTorch {torch.__version__}\n\n{HEADING}", flush=True)
+    rows = []
+    for result in bench["results"]:
+        batch, ours = result["batch"], result["frames_per_second"]
+        variants = baseline.measure(spec, batch, args.device, args.seconds)
+        theirs = 1000 * batch / min(variants.values())
+        print(f"| {batch} | {ours:,.1f} | {theirs:,.1f} | {ours / theirs:.2f} |", flush=True)
+        rows.append(
+            {
+                "batch": batch,
+                "worldgen_frames_per_second": ours,
+                "pytorch_frames_per_second": theirs,
+                "ratio": ours / theirs,
+                "pytorch_ms": variants,
+            }
+        )
+    return {"version": REPORT_VERSION, "pytorch": torch.__version__, "bench": bench, "rows": rows}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--worldgen", default="build/worldgen", help="default %(default)s")
+    parser.add_argument("--config", type=Path, required=True, help="both sides take its shape")
+    baseline.add_options(parser)
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write a report")
+    args = parser.parse_args()
+    try:
+        if args.json and (args.json.is_dir() or not args.json.parent.is_dir()):
+            raise ValueError(f"{args.json}: --json needs a file name in an existing folder")
+        report = compare(args)
+        if args.json:
+            partial = args.json.with_name(args.json.name + ".partial")
+            partial.write_text(json.dumps(report, indent=2) + "\n")
+            partial.replace(args.json)
+    except (OSError, ValueError) as error:
+        parser.exit(2, f"error: {error}\n")
+
+
+if __name__ == "__main__":
+    main()

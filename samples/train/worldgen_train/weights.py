@@ -1,0 +1,87 @@
+"""State dicts: untrained ones, and those in checkpoints."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from worldgen_train.dit import STEM, STEM_GROUPS, Weights, head_norm_names
+from worldgen_train.spec import Spec, model_section
+
+
+def sinusoids(positions: int, dim: int, base: float) -> tuple[Tensor, Tensor]:
+    frequencies = torch.exp(-math.log(base) * torch.arange(0, dim, 2) / dim)
+    angles = torch.arange(positions)[:, None] * frequencies
+    return angles.sin(), angles.cos()
+
+
+def initial_weights(spec: Spec, n_actions: int = 4) -> Weights:
+    """Untrained weights. The stem has group norms if its width allows."""
+    if spec.rope_type == "vid":
+        raise ValueError("untrained weights exist only for rope_type `rope` and `learn`")
+    d, half, p = spec.d_model, spec.d_model // 2, spec.patch_size
+    w = {"registers": torch.randn(1, d) * d**-0.5, "action_emb.weight": torch.randn(n_actions, d)}
+
+    def add_layer(name: str, *shape: int) -> None:
+        w[name + ".weight"] = torch.randn(shape) * (3 * math.prod(shape[1:])) ** -0.5
+        w[name + ".bias"] = torch.zeros(shape[0])
+
+    def add_norm(name: str, width: int, gain: float = 1.0) -> None:
+        rms = spec.model_id == "dit" and not name.startswith(STEM)
+        w[name + (".w" if rms else ".weight")] = torch.full((width,), gain)
+        if not rms:
+            w[name + ".bias"] = torch.zeros(width)
+
+    def add_attention(name: str) -> None:
+        if spec.model_id == "dit":
+            add_layer(name + "QKV", 3 * d, d)
+            add_layer(name + "O", d, d)
+            return
+        for part in "QKV":
+            w[f"{name}W_{part}"] = torch.randn(spec.n_heads, d, spec.d_head) * (3 * d) ** -0.5
+            w[f"{name}b_{part}"] = torch.zeros(spec.n_heads, spec.d_head)
+        w[name + "W_O"] = torch.randn(spec.n_heads, spec.d_head, d) * (3 * d) ** -0.5
+        w[name + "b_O"] = torch.zeros(d)
+
+    grouped = half % STEM_GROUPS == 0
+    for conv, channels in ((0, spec.in_channels), (3 if grouped else 2, half)):
+        add_layer(f"{STEM}{conv}", half, channels, 5, 5)
+        if grouped:
+            add_norm(f"{STEM}{conv + 2}", half)
+    add_layer("patch.x_embedder", d, half * p * p)
+    add_norm("norm", d)
+    add_layer("unpatch.unpatch", spec.in_channels * p * p, d)
+    add_layer("time_emb_mixer", d, d)
+    add_layer("modulation.1", 2 * d, d)
+    for b in (f"blocks.{i}." for i in range(spec.n_blocks)):
+        add_attention(b + "selfattn.")
+        add_layer(b + "modulation.1", 6 * d, d)
+        add_layer(b + "geglu.up_proj", 4 * d, d)
+        add_layer(b + "geglu.up_gate", 4 * d, d)
+        add_layer(b + "geglu.down", d, 4 * d)
+        for name in ("norm1", "norm2"):
+            add_norm(b + name, d)
+        for name in head_norm_names(spec):
+            add_norm(b + name, spec.d_head, spec.d_head**-0.125)  # logits are unscaled
+    w["time_emb.pe"] = torch.stack(sinusoids(spec.T, d, 1e4), -1).flatten(-2)
+    sin, cos = sinusoids(spec.n_window * spec.tokens, spec.d_head, spec.C)
+    for name, table in (("sins", sin), ("coss", cos)):
+        w["rope_seq." + name] = table.repeat_interleave(2, -1)[None, :, None]
+    return w
+
+
+def load_weights(config: Path) -> Weights:
+    """The checkpoint file that a config names, in fp32."""
+    path = config.parent / model_section(config)["checkpoint"]
+    if path.suffix == ".safetensors":
+        from safetensors.torch import load_file  # only here: the baselines need PyTorch alone
+
+        stored: Any = load_file(path)
+    else:
+        stored = torch.load(path, map_location="cpu", weights_only=True)
+    return {
+        name.removeprefix("_orig_mod."): tensor.float() if tensor.is_floating_point() else tensor
+        for name, tensor in stored.get("model", stored).items()
+    }
