@@ -17,8 +17,6 @@
 namespace worldgen::apps {
 namespace {
 
-namespace fs = std::filesystem;
-
 // Past these, a larger batch is no faster and only delays the first results.
 constexpr size_t kGpuWorlds = 256;
 constexpr size_t kCpuWorldsPerThread = 2;
@@ -72,7 +70,11 @@ class Batch {
       const Job& job = plan_.jobs[index];
       Task& task = tasks_.emplace_back(Task{index, digests.of(job)});
       task.done_before = !options_.force && is_recorded(job, task.settings);
-      if (!task.done_before) prepare_outputs(job);
+      if (task.done_before) {
+        clear_leftovers(job, plan_.claims);
+      } else {
+        prepare_outputs(job);
+      }
     }
     if (plan_.grid) start_grid(*plan_.grid);
 
@@ -151,7 +153,7 @@ class Batch {
     }
     try {
       if (task.rendered) {
-        remove_partial_files(job);
+        clear_leftovers(job, plan_.claims);
         write_record(job, task.settings);
       }
     } catch (const std::exception&) {
@@ -159,16 +161,6 @@ class Batch {
       result.error = std::current_exception();
     }
     report.add(task.index, job, result);
-  }
-
-  // What an interrupted run kept of a job that is now complete.
-  void remove_partial_files(const Job& job) const {
-    for (const fs::path& file : job.files()) {
-      const fs::path partial = io::partial_path(file);
-      std::error_code error;
-      if (fs::exists(partial, error) && !plan_.claims.is_claimed(partial))
-        fs::remove(partial, error);
-    }
   }
 
   // Returns whether the grid, if there is one, is whole. A failed job's tile stops where it did.

@@ -31,17 +31,17 @@ class Workload {
     worlds_.emplace_back(engine, 0, sampling);
   }
 
-  // By prompting, which takes one pass for a frame, and not one for each denoising step.
+  // A prompt takes one pass a frame, not one for each denoising step. Frames go singly, as a clip
+  // would leave scratch memory that the measured steps do not need.
   void fill_window() {
-    World& world = worlds_.front();
-    for (int held = -1; world.cache().frames_held() > held;) {
-      held = world.cache().frames_held();
-      const std::vector<Action> actions(static_cast<size_t>(world.cache().clip_capacity()));
-      std::vector<float> frames(actions.size() * frame_size_);
-      for (uint32_t i = 0; i < frames.size(); ++i) {
-        frames[i] = clamp_sample(0.5F * noise_element(1, static_cast<uint64_t>(held), i));
+    const Action action;
+    std::vector<float> frame(frame_size_);
+    for (int held = -1; frames_held() > held;) {
+      held = frames_held();
+      for (uint32_t i = 0; i < frame.size(); ++i) {
+        frame[i] = clamp_sample(0.5F * noise_element(1, static_cast<uint64_t>(held), i));
       }
-      engine_.prompt(world, frames, actions);
+      engine_.prompt(worlds_.front(), frame, {&action, 1});
     }
   }
 

@@ -53,7 +53,7 @@ struct ConvertOptions {
 };
 
 void run_render(const RenderOptions& options);
-void run_batch(const BatchOptions& options);
+void run_batch(const BatchOptions& flags);
 void run_bench(const BenchOptions& options);
 void run_inspect(const InspectOptions& options);
 void run_convert(const ConvertOptions& options);

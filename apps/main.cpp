@@ -181,7 +181,7 @@ void run(int argc, char** argv) {
 
 int exit_status_of(int argc, char** argv) {
   try {
-    ignore_write_signals();
+    handle_signals();
     run(argc, argv);
     if (!std::cout.flush() || std::fflush(stdout) != 0) {
       throw std::runtime_error("standard output: cannot write");

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "core/model.h"
+#include "io/input/config.h"
 
 // What the user asked for, on the command line or in a jobs file. Empty means not given.
 namespace worldgen::apps {
@@ -21,11 +21,7 @@ struct DeviceOptions {
   std::optional<int> threads;
 };
 
-struct SamplingOptions {
-  std::optional<int> steps;
-  std::optional<float> guidance;
-  std::optional<Commit> commit;
-};
+using SamplingOptions = io::SamplingSection;
 
 struct JobOptions {
   std::optional<int64_t> frames;

@@ -19,6 +19,7 @@ double clock_seconds(clockid_t clock) {
 }
 
 const double kLoadedAt = clock_seconds(CLOCK_BOOTTIME);
+std::atomic<bool> deferring = false;
 std::atomic<int> first_signal = 0;
 std::atomic<double> first_signal_at = 0;
 
@@ -37,6 +38,7 @@ double launch_time() {
 
 // Launchers such as timeout and mpirun send one signal twice, which must not count as impatience.
 void on_stop_signal(int signal) {
+  if (!deferring) _exit(128 + signal);
   const double now = clock_seconds(CLOCK_MONOTONIC);
   double first = 0;
   if (first_signal_at.compare_exchange_strong(first, now)) {
@@ -79,11 +81,8 @@ size_t raise_open_file_limit() {
   return setrlimit(RLIMIT_NOFILE, &raised) == 0 ? raised.rlim_cur : limit.rlim_cur;
 }
 
-void ignore_write_signals() {
+void handle_signals() {
   for (const int signal : {SIGPIPE, SIGXFSZ}) static_cast<void>(std::signal(signal, SIG_IGN));
-}
-
-void defer_stop_signals() {
   struct sigaction action {};
   action.sa_handler = on_stop_signal;
   action.sa_flags = SA_RESTART;
@@ -93,6 +92,8 @@ void defer_stop_signals() {
   sigaction(SIGHUP, nullptr, &hangup);
   if (hangup.sa_handler != SIG_IGN) sigaction(SIGHUP, &action, nullptr);  // respect nohup
 }
+
+void defer_stop_signals() { deferring = true; }
 
 int pending_signal() { return first_signal; }
 

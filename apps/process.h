@@ -37,10 +37,11 @@ class Interrupted : public std::runtime_error {
   int signal_;
 };
 
-// A closed pipe or a file size limit then fails the write, and does not kill the process.
-void ignore_write_signals();
-// From now on SIGINT, SIGTERM and SIGHUP only set pending_signal(). One that comes two seconds or
-// more after the first ends the process at once.
+// SIGINT, SIGTERM and SIGHUP then exit with 128 + their number. A closed pipe or a file size limit
+// fails the write, and does not kill the process.
+void handle_signals();
+// From now on those three only set pending_signal(). One that comes two seconds or more after the
+// first still exits at once.
 void defer_stop_signals();
 int pending_signal();  // 0 if none
 

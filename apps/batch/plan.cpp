@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "apps/batch/grid.h"
+#include "apps/console.h"
 #include "core/error.h"
 
 namespace worldgen::apps {
@@ -78,6 +79,21 @@ void prepare_outputs(const Job& job) {
     }
   }
   naming_place(job.place, [&job] { check_writable(job); });
+}
+
+void clear_leftovers(const Job& job, const PathClaims& claims) {
+  bool has_hidden = false;
+  for (const fs::path& file : job.files()) {
+    const fs::path partial = io::partial_path(file);
+    std::error_code error;
+    if (fs::exists(partial, error) && !claims.is_claimed(partial)) fs::remove(partial, error);
+    has_hidden = has_hidden || fs::exists(io::staging_path(file), error);
+  }
+  try {
+    if (has_hidden) check_writable(job);
+  } catch (const std::runtime_error& error) {
+    warn(error.what());
+  }
 }
 
 }  // namespace worldgen::apps

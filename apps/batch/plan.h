@@ -25,5 +25,7 @@ BatchPlan plan_batch(const JobsFile& file, const BatchOptions& options, const Sh
 
 // Makes the job's folders. Throws InputError unless its files can be made too.
 void prepare_outputs(const Job& job);
+// Removes the partial and hidden files that stopped runs left of a job that is now complete.
+void clear_leftovers(const Job& job, const PathClaims& claims);
 
 }  // namespace worldgen::apps

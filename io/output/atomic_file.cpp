@@ -140,6 +140,14 @@ void AtomicFile::write_at(uint64_t offset, std::span<const std::byte> bytes) {
     bytes = bytes.subspan(static_cast<size_t>(count));
   }
   size_ = std::max(size_, offset);
+
+  // The disk works while we do, which leaves little for sync() to wait for. It is only a hint.
+  constexpr uint64_t kWriteBackBytes = uint64_t{512} << 10;
+  if (const uint64_t end = size_ - size_ % kWriteBackBytes; end > written_back_) {
+    ::sync_file_range(descriptor_, static_cast<off_t>(written_back_),
+                      static_cast<off_t>(end - written_back_), SYNC_FILE_RANGE_WRITE);
+    written_back_ = end;
+  }
 }
 
 size_t AtomicFile::read_at(uint64_t offset, std::span<std::byte> bytes) const {

@@ -48,6 +48,7 @@ class AtomicFile {
   std::filesystem::path destination_, target_, staging_;
   int descriptor_ = -1;
   uint64_t size_ = 0;
+  uint64_t written_back_ = 0;
   bool synced_ = false;
 };
 

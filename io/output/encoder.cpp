@@ -54,8 +54,10 @@ std::string configure_h264(AVCodecContext& context, const OutputSpec& spec) {
   context.height += context.height % 2;
   // x264's bytes depend on its thread count, so that follows from the picture and not the machine.
   context.thread_count = std::clamp(context.width * context.height / 200'000, 1, 8);
-  // At crf 0 x264 switches to a lossless profile that browsers do not play.
-  return fmt::format("preset=veryfast,crf={},x264-params=cpu-independent\\=1",
+  // Enlarged pixels are flat blocks, on which searching harder takes three times as long for a
+  // file of similar size. At crf 0 x264 would switch to a profile that browsers do not play.
+  return fmt::format("preset={},crf={},x264-params=cabac\\=1:cpu-independent\\=1",
+                     spec.video.scale >= 4 ? "ultrafast" : "veryfast",
                      std::max(1, spec.video.crf.value_or(18)));
 }
 

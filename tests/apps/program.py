@@ -66,9 +66,7 @@ def refused(words, *more, **options):
 @contextmanager
 def running(words, until, **options):
     """The program, once `until()` holds."""
-    with subprocess.Popen(
-        command(words), **{"stderr": subprocess.PIPE, **options}
-    ) as process:
+    with subprocess.Popen(command(words), **{"stderr": subprocess.PIPE, **options}) as process:
         try:
             deadline = time.monotonic() + TIMEOUT
             while not until():
@@ -103,7 +101,7 @@ def display(frames):
 
 
 def probe(path):
-    words = "ffprobe -v error -count_frames -show_streams -of json".split()
+    words = ["ffprobe", "-v", "error", "-count_frames", "-show_streams", "-of", "json"]
     return json.loads(subprocess.check_output([*words, path]))["streams"][0]
 
 
@@ -111,9 +109,5 @@ def decode(path):
     """[frames, height, width, 3] bytes, as FFmpeg's own program sees them."""
     stream = probe(path)
     words = "-vsync 0 -sws_flags neighbor+accurate_rnd+full_chroma_int -f rawvideo -pix_fmt rgb24 -"
-    data = subprocess.check_output(
-        ["ffmpeg", "-v", "error", "-i", path, *words.split()]
-    )
-    return np.frombuffer(data, np.uint8).reshape(
-        -1, stream["height"], stream["width"], 3
-    )
+    data = subprocess.check_output(["ffmpeg", "-v", "error", "-i", path, *words.split()])
+    return np.frombuffer(data, np.uint8).reshape(-1, stream["height"], stream["width"], 3)

@@ -93,9 +93,7 @@ def test_each_job_equals_the_same_render_alone(slots, folder):
     ]
     write_jobs(*jobs)
     run(f"batch work/jobs.yaml --batch {slots}", cwd=folder.parent)
-    together = {
-        name: data for name, data in contents("out").items() if ".worldgen" not in name
-    }
+    together = {name: data for name, data in contents("out").items() if ".worldgen" not in name}
     shutil.rmtree("out")
     Path("out").mkdir()
     for job in jobs:
@@ -128,9 +126,7 @@ def test_the_whole_file_is_checked_first(job, message):
 
 
 def test_a_file_as_people_save_it():
-    text = (
-        "Config: ../model/config.yaml\n\nJobs:\n- {Output: a.npy, FRAMES: 2, sede: 1,\n"
-    )
+    text = "Config: ../model/config.yaml\n\nJobs:\n- {Output: a.npy, FRAMES: 2, sede: 1,\n"
     text += "   actions: [1, 3], save_actions: a.csv}\n"
     Path("jobs.yaml").write_text(text, encoding="utf-16", newline="\r\n")
     warning = run("batch jobs.yaml --quiet --frames 3").stderr
@@ -157,7 +153,11 @@ def test_a_rerun_redoes_whatever_changed_and_nothing_else():
     jobs = [{"output": f"out/{i}.npy", **extra} for i, extra in enumerate(extras)]
     write_jobs(*jobs)
     assert statuses() == ["done"] * 7
+    litter = [Path("out/6.partial.npy"), Path("out/.6.npy.worldgen-tmp")]
+    for path in litter:
+        path.write_text("from a stopped run with --force")
     assert statuses() == ["skipped"] * 7
+    assert not any(path.exists() for path in litter)
 
     Path("out/0.npy").unlink()
     os.truncate("out/1.npy", 1000)
@@ -217,12 +217,8 @@ def test_a_run_that_ran_out_of_room_is_finished_by_the_next():
 
 
 def test_the_batch_fits_the_limit_on_open_files():
-    write_jobs(
-        {"output": "out/{seed}.npy", "seeds": {"count": 300}, "frames": 80, "steps": 1}
-    )
-    result = summary(
-        "batch jobs.yaml --batch 300", **limited(resource.RLIMIT_NOFILE, 200)
-    )
+    write_jobs({"output": "out/{seed}.npy", "seeds": {"count": 300}, "frames": 80, "steps": 1})
+    result = summary("batch jobs.yaml --batch 300", **limited(resource.RLIMIT_NOFILE, 200))
     assert result["done"] == 300 and result["batch"] < 100
 
 
@@ -237,9 +233,7 @@ def test_a_grid_tiles_all_jobs_even_those_already_done():
     ]
     grid = decode("grid.mkv")
     assert grid.shape == (6, 26, 26, 3)
-    assert np.array_equal(
-        grid[:, :12, :12], display(np.load("out/short.npy"))[[0, 1, 1, 1, 1, 1]]
-    )
+    assert np.array_equal(grid[:, :12, :12], display(np.load("out/short.npy"))[[0, 1, 1, 1, 1, 1]])
     assert np.array_equal(grid[:, :12, 14:], display(np.load("out/1.npy")))
     assert np.array_equal(grid[:, 14:, :12], display(np.load("out/2.npy")))
     assert summary("batch jobs.yaml --grid grid.mkv --scale 1")["batch"] == 0
@@ -280,11 +274,7 @@ def array(**values):
 )
 def test_shard_auto_reads_the_scheduler(variables, expected):
     write_jobs(SWEEP)
-    env = {
-        k: v
-        for k, v in os.environ.items()
-        if not k.startswith(("SLURM", "OMPI", "PMI", "MV2"))
-    }
+    env = {k: v for k, v in os.environ.items() if not k.startswith(("SLURM", "OMPI", "PMI", "MV2"))}
     env.update(word.split("=") for word in variables.split())
     if expected is None:
         assert "--shard auto" in refused("batch jobs.yaml --shard auto", env=env)

@@ -34,22 +34,17 @@ from program import (
 ENDLESS = f"{TINY} --frames 100000000"
 
 
-@pytest.mark.parametrize(
-    "case", sorted(path.parent.name for path in GOLDEN.glob("*/args.txt"))
-)
+@pytest.mark.parametrize("case", sorted(path.parent.name for path in GOLDEN.glob("*/args.txt")))
 def test_golden_rollout(case, folder):
     words = (GOLDEN / case / "args.txt").read_text()
     run(f"--config config.yaml {words} -o", folder / "out.npy", cwd=GOLDEN / case)
     frames, golden = np.load("out.npy"), np.load(GOLDEN / case / "frames.npy")
     assert (frames.shape, frames.dtype) == (golden.shape, np.float32)
     errors = [
-        np.linalg.norm(a - b) / np.linalg.norm(b)
-        for a, b in zip(frames, golden, strict=True)
+        np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in zip(frames, golden, strict=True)
     ]
     if DEVICE != "cpu" and case == "pong":
-        errors = errors[
-            :1
-        ]  # a trained model's rollouts are chaotic; the judge covers the rest
+        errors = errors[:1]  # a trained model's rollouts are chaotic; the judge covers the rest
     assert max(errors) <= (1e-4 if DEVICE == "cpu" else 3e-2)
 
 
@@ -61,10 +56,8 @@ def test_the_default_model_plays_pong():
         "%d",
     )
     assert {2, 3} <= set(np.loadtxt("actions.txt"))
-    judge = ROOT / "samples/train/judge_pong.py"
-    words = subprocess.check_output(
-        [sys.executable, judge, "pong.npy", "actions.txt"]
-    ).split()
+    judge = ROOT / "samples/train/worldgen_train/judge.py"
+    words = subprocess.check_output([sys.executable, judge, "pong.npy", "actions.txt"]).split()
     scores = dict(zip(words[::2], map(float, words[1::2]), strict=True))
     assert set(scores) == {b"ball", b"motion", b"control"}
     assert min(scores.values()) >= 0.97, scores
@@ -76,18 +69,14 @@ def test_a_moved_checkout_finds_its_own_config():
     shutil.copy(PROGRAM, "build/worldgen")
     Path("configs/pong.yaml").write_text("not: a model")
     moved = Path("build/worldgen").resolve()
-    result = subprocess.run(
-        [moved, "--frames", "1"], capture_output=True, cwd="..", check=False
-    )
+    result = subprocess.run([moved, "--frames", "1"], capture_output=True, cwd="..", check=False)
     assert str(Path("configs/pong.yaml").resolve()) in result.stderr.decode()
 
 
 @needs_ffmpeg
 def test_every_format_shows_the_same_frames():
     outputs = "-o a.npy -o a.mp4 -o a.mkv -o a.gif -o a_%03d.png -o -"
-    Path("a.y4m").write_bytes(
-        run(f"{TINY} --frames 7 --fps 12.5 --crf 8 {outputs}").stdout
-    )
+    Path("a.y4m").write_bytes(run(f"{TINY} --frames 7 --fps 12.5 --crf 8 {outputs}").stdout)
     expected = display(np.load("a.npy")).repeat(42, 1).repeat(42, 2)
     for name, tolerance in {
         "a.mkv": 0,
@@ -116,12 +105,8 @@ def test_every_format_shows_the_same_frames():
 def test_files_do_not_depend_on_threads_and_names_are_never_protocols():
     run(f"{TINY} --frames 9 --threads 1")
     names = ["pipe:1.mp4", "concat:a|b %d é.MP4"]
-    assert (
-        run(f"{TINY} --frames 9 --threads 3 -o", names[0], "-o", names[1]).stdout == b""
-    )
-    assert contents() == dict.fromkeys(
-        ["out.mp4", *names], Path("out.mp4").read_bytes()
-    )
+    assert run(f"{TINY} --frames 9 --threads 3 -o", names[0], "-o", names[1]).stdout == b""
+    assert contents() == dict.fromkeys(["out.mp4", *names], Path("out.mp4").read_bytes())
 
 
 def test_a_flag_beats_the_config_which_beats_the_default():
@@ -148,9 +133,7 @@ def test_saved_actions_replay():
         "--cfg -1",
         "--commit clean",
     ):
-        assert not np.array_equal(
-            render(f"--frames 6 --actions used.csv {other}"), frames
-        ), other
+        assert not np.array_equal(render(f"--frames 6 --actions used.csv {other}"), frames), other
 
 
 @pytest.mark.parametrize(
@@ -190,9 +173,7 @@ def test_auto_says_which_device_and_why():
     message = run(f"{TINY} --frames 1 --device auto --dtype fp32").stderr
     assert "using cpu" in message and "only the CPU has fp32" in message
     no_cards = {**os.environ, "CUDA_VISIBLE_DEVICES": ""}
-    assert (
-        "no usable GPU" in run(f"{TINY} --frames 1 --device auto", env=no_cards).stderr
-    )
+    assert "no usable GPU" in run(f"{TINY} --frames 1 --device auto", env=no_cards).stderr
     assert run(f"{TINY} --frames 1 --quiet").stderr == ""
 
 
@@ -210,9 +191,7 @@ def test_a_signal_keeps_the_frames_so_far(stop):
     count = len(np.load("a.partial.npy"))
     run(f"{TINY} --frames {count} -o b.mp4 -o b.npy --save-state b.state")
     kinds = ("mp4", "npy", "state")
-    assert kept == {
-        f"a.partial.{kind}": Path(f"b.{kind}").read_bytes() for kind in kinds
-    }
+    assert kept == {f"a.partial.{kind}": Path(f"b.{kind}").read_bytes() for kind in kinds}
 
 
 def test_a_rerun_clears_what_kill_9_left():
@@ -229,17 +208,12 @@ def test_a_failed_write_loses_no_earlier_file(name):
     run(f"{TINY} --frames 1 -o {name}")
     before = contents()
     full = limited(resource.RLIMIT_FSIZE, 1000)
-    assert (
-        "cannot write: File too large"
-        in run(f"{ENDLESS} -o {name}", status=1, **full).stderr
-    )
+    assert "cannot write: File too large" in run(f"{ENDLESS} -o {name}", status=1, **full).stderr
     assert contents() == before
 
 
 def test_a_closed_pipe_ends_the_run():
-    with running(
-        f"{ENDLESS} -o -", until=lambda: True, stdout=subprocess.PIPE
-    ) as process:
+    with running(f"{ENDLESS} -o -", until=lambda: True, stdout=subprocess.PIPE) as process:
         assert process.stdout.read(9) == b"YUV4MPEG2"
         process.stdout.close()
         assert process.wait(TIMEOUT) == 1
@@ -251,10 +225,7 @@ def test_a_frame_that_is_not_finite_is_named():
     noise[4, 0, 0, 0] = 3e38
     noise[4, 1] = np.inf
     np.save("../noise.npy", noise)
-    assert (
-        "frame 4 "
-        in run(f"{TINY} --frames 9 --noise ../noise.npy -o a.npy", status=1).stderr
-    )
+    assert "frame 4 " in run(f"{TINY} --frames 9 --noise ../noise.npy -o a.npy", status=1).stderr
     assert os.listdir() == ["a.partial.npy"]
     assert len(np.load("a.partial.npy")) == 4
 
@@ -262,9 +233,7 @@ def test_a_frame_that_is_not_finite_is_named():
 def test_a_terminal_gets_a_bar():
     reader, writer = pty.openpty()
     line = command(f"{ENDLESS} -o a.npy")
-    with subprocess.Popen(
-        line, stderr=writer, env={**os.environ, "TERM": "xterm"}
-    ) as process:
+    with subprocess.Popen(line, stderr=writer, env={**os.environ, "TERM": "xterm"}) as process:
         os.close(writer)
         shown = b""
         while shown.count(b" left") < 2:
@@ -276,9 +245,7 @@ def test_a_terminal_gets_a_bar():
 
 def test_memory_does_not_grow_with_frames():
     def peak(frames):
-        words = (
-            f"{TINY} --steps 1 --scale 2 -o a.npy -o a.mp4 -o a.gif --frames {frames}"
-        )
+        words = f"{TINY} --steps 1 --scale 2 -o a.npy -o a.mp4 -o a.gif --frames {frames}"
         return summary(words)["peak_memory_bytes"]
 
     assert peak(10_000) - peak(300) < 10e6  # the frames themselves come to 21 MB
@@ -289,9 +256,7 @@ def test_bench_reports_each_batch():
     assert (result["weights"], result["cached_frames"]) == ("random", 3)
     one, three = result["results"]
     assert (one["batch"], three["batch"]) == (1, 3)
-    assert three["frames_per_second"] == pytest.approx(
-        3000 / three["median_ms"], rel=1e-5
-    )
+    assert three["frames_per_second"] == pytest.approx(3000 / three["median_ms"], rel=1e-5)
     assert three["p99_ms"] >= three["median_ms"]
     work = [row["flops_per_second"] / row["frames_per_second"] for row in (one, three)]
     assert work[0] == pytest.approx(work[1], rel=1e-5)

@@ -9,9 +9,7 @@ def error(frames, expected):
     return np.linalg.norm(frames - expected) / np.linalg.norm(expected)
 
 
-@pytest.mark.parametrize(
-    "settings", ["", "--seed 7 --steps 2 --cfg 2.5 --commit clean"]
-)
+@pytest.mark.parametrize("settings", ["", "--seed 7 --steps 2 --cfg 2.5 --commit clean"])
 def test_100_frames_and_100_resumed_equal_200(settings):
     whole = render(f"--frames 200 --actions 1*90,2*30,3 {settings} --save-state whole")
     first = render(f"--frames 100 --actions 1*90,2 {settings} --save-state state")
@@ -40,23 +38,16 @@ def test_noise_starts_again_on_resuming():
     np.save("rest.npy", np.load("../model/noise.npy")[5:])
     whole = render("--frames 11 --noise ../model/noise.npy")
     render("--frames 5 --noise ../model/noise.npy --save-state state")
-    assert np.array_equal(
-        render("--frames 6 --noise rest.npy --resume state"), whole[5:]
-    )
+    assert np.array_equal(render("--frames 6 --noise rest.npy --resume state"), whole[5:])
 
 
 @pytest.mark.parametrize("count", [2, 9])  # within the window, and past it
 def test_a_prompt_is_cached_as_a_clean_commit_is(count):
     np.save("rest.npy", np.load("../model/noise.npy")[count:])
-    whole = render(
-        "--frames 11 --commit clean --noise ../model/noise.npy --actions 3,1,2"
-    )
+    whole = render("--frames 11 --commit clean --noise ../model/noise.npy --actions 3,1,2")
     np.save("prompt.npy", np.clip(whole[:count], -1, 1))
     words = "--frames 2 --commit clean --noise rest.npy --actions 2 --prompt prompt.npy"
-    assert (
-        error(render(f"{words} --prompt-actions 3,1,2"), whole[count : count + 2])
-        < 1e-5
-    )
+    assert error(render(f"{words} --prompt-actions 3,1,2"), whole[count : count + 2]) < 1e-5
     assert error(render(words), whole[count : count + 2]) > 1e-4
 
 
@@ -77,9 +68,7 @@ def test_our_own_lossless_outputs_prompt_exactly():
     expected = render("--frames 2 --prompt bytes.npy")
     assert np.array_equal(render("--frames 2 --prompt a.mkv"), expected)
     assert np.array_equal(render("--frames 2 --prompt pictures"), expected)
-    assert "the prompt" in refused(
-        f"{TINY} --frames 2 --prompt pictures -o pictures/b%d.png"
-    )
+    assert "the prompt" in refused(f"{TINY} --frames 2 --prompt pictures -o pictures/b%d.png")
 
 
 def test_a_damaged_or_foreign_state_is_refused_by_name():
@@ -96,7 +85,5 @@ def test_a_damaged_or_foreign_state_is_refused_by_name():
 @pytest.mark.parametrize("saver", ["cpu", DEVICE])
 def test_a_state_moves_between_devices(saver):
     run(f"{TINY} --frames 9 --device {saver} -o a.npy --save-state state")
-    frames = [
-        render(f"--frames 1 --resume state --device {name}") for name in (DEVICE, "cpu")
-    ]
+    frames = [render(f"--frames 1 --resume state --device {name}") for name in (DEVICE, "cpu")]
     assert error(*frames) < 3e-2
