@@ -20,8 +20,7 @@ TINY = "--config ../model/config.yaml"  # 12x12x3, 4 actions, window 4
 TIMEOUT = 300
 
 needs_ffmpeg = pytest.mark.skipif(
-    not (shutil.which("ffmpeg") and shutil.which("ffprobe")),
-    reason="needs ffmpeg and ffprobe",
+    not (shutil.which("ffmpeg") and shutil.which("ffprobe")), reason="needs ffmpeg and ffprobe"
 )
 
 
@@ -33,11 +32,7 @@ def command(words, *more):
 
 def run(words, *more, status=0, **options):
     result = subprocess.run(
-        command(words, *more),
-        capture_output=True,
-        timeout=TIMEOUT,
-        check=False,
-        **options,
+        command(words, *more), capture_output=True, timeout=TIMEOUT, check=False, **options
     )
     result.stderr = result.stderr.decode()
     assert result.returncode == status, result.stderr

@@ -31,12 +31,7 @@ SWEEP = {"output": "out/{seed}.npy", "seeds": {"from": 3, "count": 5}}
 
 
 def write_jobs(*jobs, **top):
-    document = {
-        "config": "../model/config.yaml",
-        "defaults": {"frames": 6},
-        **top,
-        "jobs": jobs,
-    }
+    document = {"config": "../model/config.yaml", "defaults": {"frames": 6}, **top, "jobs": jobs}
     Path("jobs.yaml").write_text(json.dumps(document, indent=1))  # JSON is YAML
 
 
@@ -65,31 +60,11 @@ def test_each_job_equals_the_same_render_alone(slots, folder):
         {"output": "out/a.mp4", "frames": 40, "seed": 1, "actions": "2*3,3", "fps": 10},
         {"output": "out/b.gif", "frames": 1, "steps": 1, "scale": 3},
         {"output": "out/c.npy", "frames": 9, "cfg": 2, "actions": "moves.txt"},
-        {
-            "output": "out/d%d.png",
-            "frames": 3,
-            "prompt": "prompt.npy",
-            "prompt-actions": "1",
-        },
-        {
-            "output": "out/e.mkv",
-            "frames": 7,
-            "noise": "../model/noise.npy",
-            "commit": "clean",
-        },
-        {
-            "output": "out/f.npy",
-            "frames": 8,
-            "resume": "start",
-            "save-state": "out/f.state",
-        },
+        {"output": "out/d%d.png", "frames": 3, "prompt": "prompt.npy", "prompt-actions": "1"},
+        {"output": "out/e.mkv", "frames": 7, "noise": "../model/noise.npy", "commit": "clean"},
+        {"output": "out/f.npy", "frames": 8, "resume": "start", "save-state": "out/f.state"},
         {"output": "out/g.npy", "frames": 8, "resume": "start", "seed": 2, "cfg": 0.5},
-        {
-            "output": "out/h.npy",
-            "frames": 8,
-            "resume": "start",
-            "save-actions": "out/h.csv",
-        },
+        {"output": "out/h.npy", "frames": 8, "resume": "start", "save-actions": "out/h.csv"},
     ]
     write_jobs(*jobs)
     run(f"batch work/jobs.yaml --batch {slots}", cwd=folder.parent)
@@ -180,12 +155,8 @@ def test_a_version_1_record_is_still_honoured():
 
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGTERM])
 def test_a_stopped_run_is_finished_by_the_next(stop):
-    long = {
-        "output": ["out/long.npy", "out/long.mp4"],
-        "frames": 4000,
-        "steps": 1,
-        "scale": 2,
-    }
+    frames = 4000 if DEVICE == "cpu" else 20_000  # long enough to be caught midway
+    long = {"output": ["out/long.npy", "out/long.mp4"], "frames": frames, "steps": 1, "scale": 2}
     write_jobs(SWEEP, long, {"output": "out/last.npy"})
     expected = from_scratch()
     shutil.rmtree("out")
@@ -198,11 +169,8 @@ def test_a_stopped_run_is_finished_by_the_next(stop):
         assert process.wait(TIMEOUT) == (143 if stop == signal.SIGTERM else -stop)
     assert not Path("out/long.npy").exists()
     if stop == signal.SIGTERM:
-        assert [line["status"] for line in report()[5:]] == [
-            "interrupted",
-            "not_started",
-        ]
-        assert 0 < len(np.load("out/long.partial.npy")) < 4000
+        assert [line["status"] for line in report()[5:]] == ["interrupted", "not_started"]
+        assert 0 < len(np.load("out/long.partial.npy")) < frames
     assert statuses() == ["skipped"] * 5 + ["done"] * 2
     assert contents("out") == expected
 
@@ -226,11 +194,7 @@ def test_the_batch_fits_the_limit_on_open_files():
 def test_a_grid_tiles_all_jobs_even_those_already_done():
     write_jobs({"output": "out/short.npy", "frames": 2}, {**SWEEP, "seeds": [1, 2]})
     run("batch jobs.yaml --shard 0/2")
-    assert statuses("--grid grid.mkv --scale 1 --batch 2") == [
-        "skipped",
-        "done",
-        "skipped",
-    ]
+    assert statuses("--grid grid.mkv --scale 1 --batch 2") == ["skipped", "done", "skipped"]
     grid = decode("grid.mkv")
     assert grid.shape == (6, 26, 26, 3)
     assert np.array_equal(grid[:, :12, :12], display(np.load("out/short.npy"))[[0, 1, 1, 1, 1, 1]])
@@ -262,10 +226,7 @@ def array(**values):
         ("SLURM_PROCID=0 SLURM_NTASKS=8 SLURM_JOB_ID=1 ENVIRONMENT=BATCH", [0, 1]),
         (array(ID=5, MIN=1, MAX=7, STEP=2, COUNT=4), [2, 4]),
         (array(ID=1, MIN=0, MAX=2, COUNT=3) + " SLURM_PROCID=1 SLURM_NTASKS=2", [3, 6]),
-        (
-            "OMPI_COMM_WORLD_RANK=3 OMPI_COMM_WORLD_SIZE=4 SLURM_PROCID=0 SLURM_NTASKS=2",
-            [3, 4],
-        ),
+        ("OMPI_COMM_WORLD_RANK=3 OMPI_COMM_WORLD_SIZE=4 SLURM_PROCID=0 SLURM_NTASKS=2", [3, 4]),
         ("PMI_RANK=1 PMI_SIZE=2", [1, 2]),
         (array(ID=5, MIN=1, MAX=7, STEP=1, COUNT=3), None),
         ("PMI_RANK=2 PMI_SIZE=2", None),

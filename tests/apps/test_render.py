@@ -51,9 +51,7 @@ def test_golden_rollout(case, folder):
 def test_the_default_model_plays_pong():
     run("--frames 300 -o pong.npy --save-actions actions.csv")
     np.savetxt(
-        "actions.txt",
-        np.genfromtxt("actions.csv", delimiter=",", names=True)["action"],
-        "%d",
+        "actions.txt", np.genfromtxt("actions.csv", delimiter=",", names=True)["action"], "%d"
     )
     assert {2, 3} <= set(np.loadtxt("actions.txt"))
     judge = ROOT / "samples/train/worldgen_train/judge.py"
@@ -126,13 +124,7 @@ def test_saved_actions_replay():
     frames = render("--frames 6 --actions 1*2,3,2 --save-actions used.csv")
     assert Path("used.csv").read_text() == "step,action\n0,1\n1,1\n2,3\n3,2\n4,2\n5,2\n"
     assert np.array_equal(render("--frames 6 --actions used.csv"), frames)
-    for other in (
-        "--actions 1",
-        "--seed 1",
-        "--window 2",
-        "--cfg -1",
-        "--commit clean",
-    ):
+    for other in ("--actions 1", "--seed 1", "--window 2", "--cfg -1", "--commit clean"):
         assert not np.array_equal(render(f"--frames 6 --actions used.csv {other}"), frames), other
 
 

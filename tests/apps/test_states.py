@@ -25,12 +25,7 @@ def test_resuming_keeps_settings_unless_given_and_chooses_a_default_commit_afres
         return [result[key] for key in ("seed", "steps", "cfg", "commit")]
 
     assert resumed("--seed 5 --steps 1 --cfg 2", "") == [5, 1, 2, "clean"]
-    assert resumed("--seed 5 --steps 1 --cfg 2", "--seed 6 --steps 3") == [
-        6,
-        3,
-        2,
-        "last-step",
-    ]
+    assert resumed("--seed 5 --steps 1 --cfg 2", "--seed 6 --steps 3") == [6, 3, 2, "last-step"]
     assert resumed("--commit clean", "--steps 3 --cfg 2") == [0, 3, 2, "clean"]
 
 
@@ -53,10 +48,7 @@ def test_a_prompt_is_cached_as_a_clean_commit_is(count):
 
 def test_a_prompt_appends_to_a_resumed_history():
     render("--frames 2 --commit clean --save-state early")
-    np.save(
-        "prompt.npy",
-        np.clip(render("--frames 1 --resume early --save-state late"), -1, 1),
-    )
+    np.save("prompt.npy", np.clip(render("--frames 1 --resume early --save-state late"), -1, 1))
     words = "--frames 2 --noise ../model/noise.npy"
     prompted = render(f"{words} --resume early --prompt prompt.npy")
     assert error(prompted, render(f"{words} --resume late")) < 1e-5
