@@ -6,6 +6,11 @@ if(WORLDGEN_PORTABLE)
   list(PREPEND CMAKE_PREFIX_PATH ${portable_prefix})
 endif()
 
+# A library that such an installation also has, like Highway, is the one loaded at run time.
+if(WORLDGEN_FFMPEG_ROOT)
+  set(ENV{PKG_CONFIG_PATH} ${WORLDGEN_FFMPEG_ROOT}/lib/pkgconfig)
+endif()
+
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 find_package(fmt REQUIRED)
@@ -17,12 +22,12 @@ pkg_check_modules(ZIP REQUIRED IMPORTED_TARGET libzip)
 pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
 pkg_check_modules(STB REQUIRED IMPORTED_TARGET stb)
 find_path(RANDOM123_INCLUDE_DIR Random123/philox.h REQUIRED)
-
-# Last, so that nothing else is taken from that installation.
-if(WORLDGEN_FFMPEG_ROOT)
-  set(ENV{PKG_CONFIG_PATH} ${WORLDGEN_FFMPEG_ROOT}/lib/pkgconfig)
-endif()
 pkg_check_modules(LIBAV REQUIRED IMPORTED_TARGET libavformat libavcodec libswscale libavutil)
+
+# Its iconv.h, if it has one, hides the C library's.
+if(WORLDGEN_FFMPEG_ROOT AND EXISTS ${WORLDGEN_FFMPEG_ROOT}/lib/libiconv.so)
+  target_link_libraries(PkgConfig::LIBAV INTERFACE ${WORLDGEN_FFMPEG_ROOT}/lib/libiconv.so)
+endif()
 
 if(WORLDGEN_PORTABLE)
   target_link_libraries(PkgConfig::ZIP INTERFACE z)

@@ -85,8 +85,10 @@ once build_ffmpeg ffmpeg --enable-pic --enable-gpl --enable-{libx264,libvpx,zlib
   --disable-{everything,autodetect,programs,doc,network,debug,avdevice,avfilter,swresample,postproc} \
   --enable-encoder=libx264,libx264rgb,libvpx_vp9,ffv1,gif,png,rawvideo,wrapped_avframe \
   --enable-muxer=mp4,mov,matroska,webm,gif,image2,image2pipe,yuv4mpegpipe \
-  --enable-decoder=h264,hevc,vp8,vp9,mpeg4,mpeg1video,mpeg2video,mjpeg,prores,ffv1,gif,png,apng,webp,rawvideo \
-  --enable-demuxer=mov,matroska,avi,mpegts,mpegps,mpegvideo,flv,ivf,gif,apng,yuv4mpegpipe,h264,hevc,image_webp_pipe \
-  --enable-parser=h264,hevc,vp8,vp9,mpeg4video,mpegvideo,mjpeg,gif,png,webp \
+  --enable-decoder=h264,hevc,vp8,vp9,mpeg4,mpeg1video,mpeg2video,mjpeg,prores,ffv1,rawvideo \
+  --enable-decoder=gif,png,apng,webp,bmp,tiff,ppm,pgm \
+  --enable-demuxer=mov,matroska,avi,mpegts,mpegps,mpegvideo,flv,ivf,yuv4mpegpipe,h264,hevc \
+  --enable-demuxer={gif,apng,image_{webp,bmp,tiff,ppm,pgm}_pipe} \
+  --enable-parser=h264,hevc,vp8,vp9,mpeg4video,mpegvideo,mjpeg,gif,png,webp,bmp,pnm \
   --enable-bsf=vp9_superframe,extract_extradata --enable-protocol=file,pipe
 echo "Static libraries are in $prefix"

@@ -39,8 +39,9 @@ run_with_newest_ffmpeg() {
     echo "== Skipped conda-forge's FFmpeg: micromamba is not installed"
     return
   fi
-  [[ -e $prefix/lib/libavcodec.so ]] ||
-    micromamba create -y -q -p "$prefix" -c conda-forge 'ffmpeg=*=gpl*'
+  # The system's libzip would load an OpenSSL that is too old for this FFmpeg.
+  [[ -e $prefix/lib/libzip.so ]] ||
+    micromamba create -y -q -p "$prefix" -c conda-forge 'ffmpeg=*=gpl*' libzip
   run_suites default build-ffmpeg 'input|output|apps' -DWORLDGEN_CUDA=OFF -DWORLDGEN_WERROR=ON \
     -DWORLDGEN_FFMPEG_ROOT="$prefix"
 }

@@ -16,7 +16,16 @@ namespace worldgen::io {
 namespace {
 
 constexpr size_t kHeaderSearchLines = 50;
+constexpr size_t kLongestHeader = kMiB / 4;
 constexpr std::array<std::string_view, 5> kCounterNames = {"frame", "step", "t", "time", "index"};
+
+// A spreadsheet's error values start with '#' too, and skipping such a row would shift the rest.
+bool is_comment(std::string_view row) {
+  constexpr std::array<std::string_view, 9> kErrorValues = {
+      "#N/A", "#REF!", "#DIV/0!", "#VALUE!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#ERROR!"};
+  return row.starts_with('#') &&
+         std::ranges::none_of(kErrorValues, [&](auto value) { return row.starts_with(value); });
+}
 
 // RFC 4180 with any delimiter. A space as the delimiter stands for any run of blanks.
 class RowReader {
@@ -32,8 +41,7 @@ class RowReader {
   std::vector<std::string> next() {
     line_ = next_line_;
     std::vector<std::string> cells;
-    const bool comment = trim(rest_.substr(0, rest_.find('\n'))).starts_with('#');
-    if (comment) take_until("\n");
+    if (is_comment(trim(rest_.substr(0, rest_.find('\n'))))) take_until("\n");
     do {
       std::string text = cell();
       const bool kept = delimiter_ != ' ' || !text.empty();
@@ -112,6 +120,7 @@ std::optional<Header> find_header(const ActionTable& table) {
   std::string_view rest = table.text;
   for (size_t number = 1; number <= kHeaderSearchLines && !rest.empty(); ++number) {
     const std::string_view line = rest.substr(0, rest.find('\n'));
+    if (line.size() > kLongestHeader) break;
     rest.remove_prefix(std::min(line.size() + 1, rest.size()));
     if (auto candidate = as_header(line)) {
       header = candidate;

@@ -58,7 +58,7 @@ class Collector {
     if (const auto nearest = nearest_word(word, names)) {
       fail(fmt::format("unknown action {}; did you mean {}?", quote(word), quote(*nearest)));
     }
-    const bool first_in_file = label_ == ":" && sequence_.size() == 0;
+    const bool first_in_file = plain_file_ && sequence_.size() == 0;
     fail(fmt::format(
         "unknown action {}; {}{}", quote(word), choices(),
         first_in_file ? "\nStart a title with '#'. A CSV needs a column named 'action'." : ""));
@@ -86,10 +86,11 @@ class Collector {
     }
   }
 
-  void add_lines(std::string_view text, bool numbered) {
+  void add_lines(std::string_view text, bool from_file) {
+    plain_file_ = from_file;
     for (size_t number = 1; !text.empty(); ++number) {
       const std::string_view line = text.substr(0, text.find('\n'));
-      if (numbered) move_to(":", number);
+      if (from_file) move_to(":", number);
       add_line(line);
       text.remove_prefix(std::min(line.size() + 1, text.size()));
     }
@@ -147,6 +148,7 @@ class Collector {
   const ActionSpace& space_;
   std::string_view source_, label_;
   size_t number_ = 0;
+  bool plain_file_ = false;
   ActionSequence sequence_;
 };
 
@@ -200,7 +202,7 @@ void collect_text(const fs::path& path, const ActionSpace& space, Collector& act
   };
   const bool is_table =
       ActionTable{text, source, is_script}.for_each_cell([&](std::string_view cell, size_t line) {
-        actions.move_to(": line ", line);
+        actions.move_to(":", line);
         actions.add_cell(cell);
       });
   if (!is_table) actions.add_lines(text, true);

@@ -106,7 +106,10 @@ void NpyFile::read(size_t first, std::span<float> out) const {
   for (size_t i = 0; i < out.size(); ++i) {
     out[i] = convert(little_endian(data.substr(stored_index(first + i) * item_size_, item_size_)));
   }
-  file_->release_pages();
+  const size_t per_release = kMiB / item_size_;
+  if (fortran_order_ || first / per_release != (first + out.size()) / per_release) {
+    file_->release_pages();
+  }
 }
 
 std::string npy_header(const Shape& shape) {

@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include <string>
 #include <utility>
 #include <vector>
@@ -62,8 +64,7 @@ TEST_CASE("YAML: aliases, merges, key spelling and lines") {
 TEST_CASE("YAML and JSON: faults and limits are named") {
   std::string bomb = "a0: &a0 [x, x, x, x, x, x, x, x]\n";
   for (int i = 1; i < 20; ++i) {
-    const std::string name = "a" + std::to_string(i);
-    bomb += name + ": &" + name + " [" + repeated("*a" + std::to_string(i - 1) + ", ", 8) + "]\n";
+    bomb += fmt::format("a{0}: &a{0} [{1}]\n", i, repeated(fmt::format("*a{}, ", i - 1), 8));
   }
   for (const auto& test : Cases{{bomb, "with aliases expanded"},
                                 {"a: &a [*a]", "may not contain itself"},
@@ -88,6 +89,7 @@ TEST_CASE("actions: every format gives the same sequence") {
            "\uFEFF# title\r\n\r\nSTAY * 2; Down 0\tup*1 3*0 # the action list\r\n",
            "1.0\n1.000000000000000000e+00\n\"down\"\n0\n'up'",
            "action\n1\n1\n3\n0\n2",
+           "time,action\n#N/A,1\n# a comment,3\n#REF!,1\n0,3\n0,0\n0,2",
            "frame,action,note\n0,1,\"a, \"\"b\"\"\nc\"\n1,stay\n,,\n2,3,#\n3,0,x\n4,\"up\",\n",
            "Actions\nExported, today\n\nsep=;\nTime; ACTION ;p\n0,1;1;0,5\n0;1\n0;3\n0;0\n0;2\n",
            "\taction\n0\t1\n1\t1\n2\t3\n3\t0\n4\t2\n",
@@ -136,6 +138,7 @@ TEST_CASE("actions: nothing doubtful passes") {
                                 {"frame,action\n0,1\n1,\n", "a:3: this row has nothing"},
                                 {"time,action\n0,1,2\n", "a:2: this row has 3 cells"},
                                 {"action,note\n1,\"open\n2,x\n", "a:2: a quote is never closed"},
+                                {"action\n1\n#N/A\n2", "a:3: expected one action"},
                                 {"[1, null]", "entry 2: expected an action"},
                                 {bytes_of(fixture("bytes.npy")), "has the shape [1, 2, 3, 3]"}}) {
     check_refused([&] { read_actions(written(folder / "a", test.first), kPong); }, test.second);
