@@ -6,6 +6,8 @@ figure flatters it slightly. On a CPU it is the plain model in fp32.
 """
 
 import argparse
+import ctypes
+import platform
 import statistics
 import time
 from pathlib import Path
@@ -86,7 +88,18 @@ def graph_milliseconds(spec: Spec, batch: int, backend: SDPBackend) -> float:
     return statistics.median(times)
 
 
+def keep_freed_memory() -> None:
+    """By default glibc hands large tensors back to the system, and the page faults of getting them
+    again can halve PyTorch's speed."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4  # from malloc.h
+        libc = ctypes.CDLL(None)
+        libc.mallopt(trim_threshold, 2**31 - 1)
+        libc.mallopt(mmap_max, 0)
+
+
 def cpu_milliseconds(spec: Spec, batch: int, seconds: float) -> float:
+    keep_freed_memory()
     sampler = dit.Sampler(initial_weights(spec), spec, STEPS)
     actions = torch.ones(batch, dtype=torch.long)
     for _ in range(spec.n_window):
