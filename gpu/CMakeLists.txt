@@ -1,3 +1,47 @@
+# The programs link only the loader. The CUDA back end is a module that it opens on demand.
 add_library(worldgen_gpu STATIC loader.cpp)
 worldgen_configure_target(worldgen_gpu)
 target_link_libraries(worldgen_gpu PUBLIC worldgen_core PRIVATE ${CMAKE_DL_LIBS})
+
+if(NOT WORLDGEN_CUDA)
+  return()
+endif()
+find_package(CUDAToolkit 12.0 QUIET)
+if(NOT CUDAToolkit_FOUND OR NOT CUDAToolkit_NVCC_EXECUTABLE)
+  message(STATUS "No CUDA Toolkit 12 or later: building for the CPU only")
+  return()
+endif()
+if(NOT CMAKE_CUDA_COMPILER)
+  set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
+endif()
+# Older CMake cannot name sm_90a, so the targets are passed as flags.
+set(CMAKE_CUDA_ARCHITECTURES OFF)
+enable_language(CUDA)
+set(WORLDGEN_CUDA_TARGETS
+    "arch=compute_80,code=[sm_80,sm_89,compute_80];arch=compute_90a,code=sm_90a"
+    CACHE STRING "nvcc's -gencode values")
+list(TRANSFORM WORLDGEN_CUDA_TARGETS PREPEND "-gencode=" OUTPUT_VARIABLE gencode)
+
+add_library(worldgen-cuda MODULE
+  caches.cpp compiled_program.cpp constants.cpp cuda_backend.cpp cudnn_convolution.cpp module.cpp
+  runtime.cpp workspace.cpp
+  kernels/attention.cu kernels/convolution.cu kernels/frame.cu kernels/image.cu kernels/linear.cu
+  kernels/move_keys.cu kernels/qkv.cu kernels/tiling.cpp)
+worldgen_configure_target(worldgen-cuda)
+set_target_properties(worldgen-cuda PROPERTIES CUDA_RUNTIME_LIBRARY Static CUDA_STANDARD 17)
+# Left to itself the compiler might fuse multiplies and adds differently in two tilings of one
+# kernel, so kernels ask for each fused one by name.
+target_compile_options(worldgen-cuda PRIVATE
+  "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;${gencode}>")
+target_include_directories(worldgen-cuda SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+target_link_libraries(worldgen-cuda PRIVATE worldgen_core ${CMAKE_DL_LIBS})
+add_dependencies(worldgen_gpu worldgen-cuda)
+
+# Only the header is needed here; the library is opened when a model needs it.
+find_path(CUDNN_INCLUDE_DIR cudnn.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+if(CUDNN_INCLUDE_DIR)
+  target_compile_definitions(worldgen-cuda PRIVATE WORLDGEN_HAS_CUDNN)
+  target_include_directories(worldgen-cuda SYSTEM PRIVATE ${CUDNN_INCLUDE_DIR})
+else()
+  message(STATUS "No cudnn.h: models with very wide stems will need the CPU")
+endif()

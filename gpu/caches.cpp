@@ -1,0 +1,106 @@
+#include "gpu/caches.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace worldgen::gpu {
+namespace {
+
+// Calls `visit(offset by token, offset by head)` for each head of each token of a slot.
+template <typename Visit>
+void for_each_head(const Program& program, const Visit& visit) {
+  const auto tokens = static_cast<size_t>(program.tokens);
+  const auto heads = static_cast<size_t>(program.heads);
+  const auto size = static_cast<size_t>(program.head_size);
+  for (size_t token = 0; token < tokens; ++token) {
+    for (size_t head = 0; head < heads; ++head) {
+      visit((token * heads + head) * size, (head * tokens + token) * size);
+    }
+  }
+}
+
+}  // namespace
+
+Caches::Caches(const Program& program, Stream& stream, Constants& constants)
+    : program_(program),
+      stream_(stream),
+      staged_(static_cast<size_t>(program.tokens) *
+              static_cast<size_t>(program.attention_width())) {
+  const auto upload = [&](const HeadNorm& norm) {
+    return HeadNormView{constants.upload(norm.weight), constants.upload(norm.bias), norm.epsilon,
+                        norm.kind == NormKind::kLayer};
+  };
+  for (const AttentionLayer& layer : program.layers) {
+    LayerView view{
+        .ring = layer.ring,
+        .ring_tokens = program.rings.at(static_cast<size_t>(layer.ring)).slots() * program.tokens,
+        .heads = program.heads,
+        .head_size = program.head_size,
+        .query_norm = upload(layer.query_norm),
+        .key_norm = upload(layer.key_norm),
+        .norm_first = layer.norm_first,
+        .logit_scale = layer.logit_scale};
+    const auto add_ring = [&] {
+      return std::exchange(elements_, elements_ + view.at(view.heads, 0));
+    };
+    view.keys = add_ring();
+    view.values = add_ring();
+    view.stored_keys = key_form() == KeyForm::kRotated ? view.keys : add_ring();
+    layers_.push_back(view);
+  }
+}
+
+KeyForm Caches::key_form() const {
+  return program_.rotation.frequencies.empty() ? KeyForm::kUnpositioned : KeyForm::kRotated;
+}
+
+Bf16* Caches::address(CacheId cache) const {
+  return static_cast<Bf16*>(memory_.at(static_cast<size_t>(cache)).get());
+}
+
+CacheId Caches::create() {
+  if (unused_.empty()) {
+    memory_.push_back(allocate_device(bytes_each()));
+    unused_.reserve(memory_.size());  // so that destroy() cannot fail
+    return static_cast<CacheId>(memory_.size()) - 1;
+  }
+  const CacheId cache = unused_.back();
+  unused_.pop_back();
+  return cache;
+}
+
+void Caches::read_ring(const Bf16* ring, const LayerView& layer, int slot, std::span<float> out) {
+  const size_t head_bytes = layer.at(0, program_.tokens) * sizeof(Bf16);
+  stream_.copy_rows(staged_.data(), head_bytes, ring + layer.at(0, slot * program_.tokens),
+                    layer.at(1, 0) * sizeof(Bf16), head_bytes, static_cast<size_t>(layer.heads));
+  for_each_head(program_, [&](size_t by_token, size_t by_head) {
+    std::transform(&staged_[by_head], &staged_[by_head] + layer.head_size, &out[by_token],
+                   [](Bf16 bits) { return widen(bits); });
+  });
+}
+
+void Caches::write_ring(Bf16* ring, const LayerView& layer, int slot,
+                        std::span<const float> values) {
+  for_each_head(program_, [&](size_t by_token, size_t by_head) {
+    std::transform(&values[by_token], &values[by_token] + layer.head_size, &staged_[by_head],
+                   [](float value) { return narrow(value); });
+  });
+  const size_t head_bytes = layer.at(0, program_.tokens) * sizeof(Bf16);
+  stream_.copy_rows(ring + layer.at(0, slot * program_.tokens), layer.at(1, 0) * sizeof(Bf16),
+                    staged_.data(), head_bytes, head_bytes, static_cast<size_t>(layer.heads));
+}
+
+void Caches::read(CacheId cache, int layer_index, int slot, CacheSlot out) {
+  const LayerView& view = layer(layer_index);
+  read_ring(address(cache) + view.stored_keys, view, slot, out.keys);
+  read_ring(address(cache) + view.values, view, slot, out.values);
+}
+
+void Caches::write(CacheId cache, int layer_index, int slot, std::span<const float> keys,
+                   std::span<const float> values) {
+  const LayerView& view = layer(layer_index);
+  write_ring(address(cache) + view.stored_keys, view, slot, keys);
+  write_ring(address(cache) + view.values, view, slot, values);
+}
+
+}  // namespace worldgen::gpu

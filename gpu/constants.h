@@ -1,0 +1,57 @@
+#pragma once
+
+#include <bit>
+#include <cstddef>
+#include <span>
+#include <vector>
+
+#include "core/operations.h"
+#include "gpu/layouts.h"
+#include "gpu/runtime.h"
+
+namespace worldgen::gpu {
+
+// Rounds to the nearest, ties to even.
+inline Bf16 narrow(float value) {
+  const auto bits = std::bit_cast<uint32_t>(value);
+  return static_cast<Bf16>((bits + 0x7FFFU + (bits >> 16 & 1U)) >> 16);
+}
+
+inline float widen(Bf16 bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
+
+// Device memory for everything that is written once: weights, tables and layer descriptions.
+class Constants {
+ public:
+  explicit Constants(Stream& stream) : stream_(stream) {}
+
+  template <typename Element>
+  Element* upload(const std::vector<Element>& values) {
+    return static_cast<Element*>(upload_bytes(std::as_bytes(std::span(values))));
+  }
+  // Followed by zeros up to `size` elements.
+  const float* upload_padded(std::vector<float> values, int size);
+
+  // Several layers are interleaved in groups of 32 features. With `channels`, each run of that many
+  // inputs is padded as an image's pixel is.
+  Weights pack(const std::vector<const Dense*>& layers, int channels = 0);
+
+  size_t bytes() const { return allocated_; }
+
+ private:
+  void* upload_bytes(std::span<const std::byte> bytes);
+
+  // The driver rounds each allocation up to 2 MiB, so small items share blocks.
+  struct Block {
+    DeviceMemory memory;
+    size_t used = 0, size = 0;
+  };
+
+  Stream& stream_;
+  std::vector<Block> blocks_;
+  size_t allocated_ = 0;
+};
+
+// One output's weights as bf16, with each run of `channels` inputs padded as an image's pixel is.
+std::vector<Bf16> padded_row(const Dense& dense, int output, int channels);
+
+}  // namespace worldgen::gpu

@@ -1,0 +1,122 @@
+#pragma once
+
+// Norm and rotation of one head of a query or key. A key is positioned from the bf16 that the cache
+// stores, by the same code when it is new and when it moves, so a clip equals single frames.
+
+#include "gpu/kernels/primitives.cuh"
+
+namespace worldgen::gpu {
+
+__device__ inline void rotate_pair(float& x, float& y, const float* sin, const float* cos) {
+  const float first = fmaf(cos[0], x, -sin[0] * y);
+  y = fmaf(cos[1], y, sin[1] * x);
+  x = first;
+}
+
+// A head of 16, 32 or 64 features in the registers of 2 or 4 neighbouring threads. A thread's
+// octets lie 32 features apart. Whole warps must call these together.
+template <int kHeadSize>
+struct Head {
+  static constexpr int kOctets = kHeadSize == 64 ? 2 : 1;
+  static constexpr int kThreads = kHeadSize / 8 / kOctets;
+
+  struct Part {
+    Octet octets[kOctets];
+
+    template <typename Element>
+    __device__ static Part load(const Element* from) {
+      Part part;
+#pragma unroll
+      for (int i = 0; i < kOctets; ++i) {
+        if constexpr (sizeof(Element) == 2) {
+          part.octets[i] = Octet::load(from + i * kFeatureGroup);
+        } else {
+          part.octets[i] = Octet::load_constant(from + i * kFeatureGroup);
+        }
+      }
+      return part;
+    }
+    __device__ void store(Bf16* to) const {
+#pragma unroll
+      for (int i = 0; i < kOctets; ++i) octets[i].store(to + i * kFeatureGroup);
+    }
+  };
+
+  __device__ static void norm(Part& x, const HeadNormView& norm, const Part& weight,
+                              const Part& bias) {
+    float sum = 0;
+    float squares = 0;
+#pragma unroll
+    for (const Octet& octet : x.octets) octet.add_moments(sum, squares);
+    const Moments moments(sum_across<kThreads>(sum), sum_across<kThreads>(squares),
+                          1.0F / kHeadSize, norm.epsilon, norm.centred);
+#pragma unroll
+    for (int i = 0; i < kOctets; ++i) {
+      x.octets[i] = x.octets[i].normed(moments, weight.octets[i], bias.octets[i]);
+    }
+  }
+
+  __device__ static void rotate(Part& x, const Part& sin, const Part& cos) {
+#pragma unroll
+    for (int i = 0; i < 8 * kOctets; i += 2) {
+      Octet& octet = x.octets[i / 8];
+      rotate_pair(octet[i % 8], octet[i % 8 + 1], &sin.octets[i / 8].v[i % 8],
+                  &cos.octets[i / 8].v[i % 8]);
+    }
+  }
+
+  __device__ static void round(Part& x) {
+#pragma unroll
+    for (Octet& octet : x.octets) octet = Octet::unpack(octet.pack());
+  }
+};
+
+// For any other head size, one thread takes a head. `pair(i)` gives features i and i + 1.
+template <typename Pairs>
+__device__ Moments head_moments(int head_size, const HeadNormView& norm, const Pairs& pair) {
+  float sum = 0;
+  float squares = 0;
+  for (int i = 0; i < head_size; i += 2) {
+    const float2 x = pair(i);
+    sum += x.x + x.y;
+    squares = fmaf(x.x, x.x, fmaf(x.y, x.y, squares));
+  }
+  return {sum, squares, __frcp_rn(head_size), norm.epsilon, norm.centred};
+}
+
+__device__ inline float2 normed_pair(float2 x, int i, const Moments& moments,
+                                     const HeadNormView& norm) {
+  return {moments.apply(x.x, norm.weight[i], norm.bias[i]),
+          moments.apply(x.y, norm.weight[i + 1], norm.bias[i + 1])};
+}
+
+// Rotates the pairs, norms them if the layer does that last, and calls `store(i, packed pair)`.
+template <typename Pairs, typename Store>
+__device__ void position_any_head(const LayerView& layer, const HeadNormView& norm,
+                                  const float* sin, const float* cos, const Pairs& pair,
+                                  const Store& store) {
+  const auto rotated = [&](int i) {
+    float2 x = pair(i);
+    rotate_pair(x.x, x.y, sin + i, cos + i);
+    return x;
+  };
+  const Moments moments = head_moments(layer.norm_first ? 0 : layer.head_size, norm, rotated);
+  for (int i = 0; i < layer.head_size; i += 2) {
+    const float2 x = layer.norm_first ? rotated(i) : normed_pair(rotated(i), i, moments, norm);
+    store(i, pack_bf16(x.x, x.y));
+  }
+}
+
+__device__ inline void store_pair(Bf16* to, uint32_t pair) {
+  *reinterpret_cast<uint32_t*>(to) = pair;
+}
+
+__device__ inline float2 unpack_pair(uint32_t pair) {
+  return {from_bf16(pair), from_bf16(pair >> 16)};
+}
+
+__device__ inline float2 load_pair(const Bf16* from) {
+  return unpack_pair(*reinterpret_cast<const uint32_t*>(from));
+}
+
+}  // namespace worldgen::gpu

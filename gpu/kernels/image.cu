@@ -1,0 +1,166 @@
+// Group norm, fused with the change of layout that the next product needs.
+//
+// A block takes one lane and the shortest run of channels that is whole groups and whole octets.
+// Each thread keeps to one octet and strides over the pixels; the threads' sums then meet in shared
+// memory in a fixed order. The image is small, so the first few pixels stay in registers.
+
+#include <numeric>
+#include <stdexcept>
+
+#include "gpu/kernels/launches.h"
+#include "gpu/kernels/primitives.cuh"
+
+namespace worldgen::gpu {
+namespace {
+
+constexpr int kThreads = 512;
+constexpr int kHeldPixels = 6;
+
+struct NormBlocks : NormImage {
+  int octets;      // of a block
+  int group_size;  // channels
+};
+
+// Gives every thread the scale and shift of its octet's channels.
+__device__ void group_statistics(const NormBlocks& job, const Octet& sums, const Octet& squares,
+                                 int pixel_threads, Octet& scale, Octet& shift) {
+  extern __shared__ __align__(1024) unsigned char shared[];
+  const int channels = job.octets * 8;
+  const int groups = channels / job.group_size;
+  const int pitch = pixel_threads | 1;
+  float2* partial = reinterpret_cast<float2*>(shared);  // [channels][pitch]
+  float2* statistics = partial + channels * pitch;      // [groups]
+  const int first = threadIdx.x % job.octets * 8;
+  if (threadIdx.x / job.octets < pixel_threads) {
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      partial[(first + i) * pitch + threadIdx.x / job.octets] = {sums[i], squares[i]};
+    }
+  }
+  __syncthreads();
+  for (int group = threadIdx.x / 32; group < groups; group += kThreads / 32) {
+    float2 total{};
+    for (int channel = group * job.group_size; channel < (group + 1) * job.group_size; ++channel) {
+#pragma unroll 4
+      for (int i = threadIdx.x % 32; i < pixel_threads; i += 32) {
+        total.x += partial[channel * pitch + i].x;
+        total.y += partial[channel * pitch + i].y;
+      }
+    }
+    const Moments moments(sum_across<32>(total.x), sum_across<32>(total.y),
+                          __frcp_rn(job.group_size * job.shape.pixels()), job.norm.epsilon, true);
+    if (threadIdx.x % 32 == 0) statistics[group] = {moments.mean, moments.inverse_deviation};
+  }
+  __syncthreads();
+  int group = first / job.group_size;
+  int in_group = first % job.group_size;
+#pragma unroll
+  for (int i = 0; i < 8; ++i) {
+    scale[i] *= statistics[group].y;
+    shift[i] = fmaf(-statistics[group].x, scale[i], shift[i]);
+    if (++in_group == job.group_size) {
+      in_group = 0;
+      ++group;
+    }
+  }
+}
+
+// blockIdx is (run of channels, lane).
+__global__ void __launch_bounds__(kThreads, 2) norm_image(const __grid_constant__ NormBlocks job) {
+  release_next_kernel();
+  const ImageShape& shape = job.shape;
+  const int pixel_threads = kThreads / job.octets;
+  const int channel = (blockIdx.x * job.octets + threadIdx.x % job.octets) * 8;
+  const int lane_start = blockIdx.y * shape.pixels();
+  const int first_pixel =
+      threadIdx.x / job.octets < pixel_threads ? threadIdx.x / job.octets : shape.pixels();
+  const int rest = first_pixel + kHeldPixels * pixel_threads;
+  const bool normed = job.norm.weight != nullptr;
+  if (normed) {
+    prefetch(job.norm.weight + channel);
+    prefetch(job.norm.bias + channel);
+  }
+  const auto load = [&](int pixel) {
+    return pixel < shape.pixels()
+               ? *reinterpret_cast<const uint4*>(job.image.at(lane_start + pixel, channel))
+               : uint4{};
+  };
+  await_inputs();
+  uint4 held[kHeldPixels];
+#pragma unroll
+  for (int i = 0; i < kHeldPixels; ++i) held[i] = load(first_pixel + i * pixel_threads);
+
+  Octet scale{{1, 1, 1, 1, 1, 1, 1, 1}};
+  Octet shift{};
+  if (normed) {
+    Octet sums{};
+    Octet squares{};
+    const auto add = [&](uint4 bits) {
+      const Octet values = Octet::unpack(bits);
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        sums[i] += values[i];
+        squares[i] = fmaf(values[i], values[i], squares[i]);
+      }
+    };
+#pragma unroll
+    for (const uint4& bits : held) add(bits);
+    for (int pixel = rest; pixel < shape.pixels(); pixel += pixel_threads) add(load(pixel));
+    scale = Octet::load_constant(job.norm.weight + channel);
+    shift = Octet::load_constant(job.norm.bias + channel);
+    group_statistics(job, sums, squares, pixel_threads, scale, shift);
+  }
+
+  const auto store = [&](int pixel, uint4 bits) {
+    if (pixel >= shape.pixels()) return;
+    Octet values = Octet::unpack(bits);
+#pragma unroll
+    for (int i = 0; i < 8; ++i) values[i] = fmaf(values[i], scale[i], shift[i]);
+    if (job.patch_places == nullptr)
+      return values.store(job.normed.at(lane_start + pixel, channel));
+    const PatchPlace place = job.patch_places[pixel];
+    values.store(
+        job.patches.at(blockIdx.y * job.batch.tokens + place.token, place.column + channel));
+  };
+#pragma unroll
+  for (int i = 0; i < kHeldPixels; ++i) store(first_pixel + i * pixel_threads, held[i]);
+  for (int pixel = rest; pixel < shape.pixels(); pixel += pixel_threads) store(pixel, load(pixel));
+}
+
+// What follows a convolution by cuDNN. A thread takes an octet.
+__global__ void bias_silu(const __grid_constant__ BiasSilu job) {
+  await_inputs();
+  const size_t first = (size_t{blockIdx.x} * kThreads + threadIdx.x) * 8;
+  if (first >= static_cast<size_t>(job.rows) * job.image.stride) return;
+  Octet values = Octet::load(job.image.data + first);
+  const Octet bias = Octet::load_constant(job.bias + first % job.image.stride);
+#pragma unroll
+  for (int i = 0; i < 8; ++i) values[i] = silu(values[i] + bias[i]);
+  values.store(job.image.data + first);
+}
+
+}  // namespace
+
+void launch_norm_image(Stream& stream, const NormImage& arguments) {
+  const bool normed = arguments.norm.weight != nullptr;
+  const int channels = normed ? arguments.shape.channels : arguments.image.stride;
+  const int group_size = normed ? channels / arguments.norm.groups : kChannelPadding;
+  // At least 32 bytes a pixel, which is what memory delivers at a time.
+  int run = std::lcm(group_size, 8);
+  if (run == 8 && channels % 16 == 0) run = 16;
+  if (channels % run != 0 || run > 8 * kThreads) {
+    throw std::runtime_error("group norm on a GPU needs channels in whole groups of 8");
+  }
+  const int shared_bytes = run * ((kThreads * 8 / run | 1) + 1) * sizeof(float2);
+  stream.launch(norm_image,
+                {dim3(channels / run, arguments.batch.lane_count), kThreads, shared_bytes},
+                NormBlocks{arguments, run / 8, group_size});
+}
+
+void launch_bias_silu(Stream& stream, const BiasSilu& arguments) {
+  const size_t octets = static_cast<size_t>(arguments.rows) * arguments.image.stride / 8;
+  stream.launch(bias_silu, {static_cast<unsigned>((octets + kThreads - 1) / kThreads), kThreads},
+                arguments);
+}
+
+}  // namespace worldgen::gpu

@@ -1,0 +1,88 @@
+// Where keys cannot be rotated once, this redoes the positioned copy of every past key at the start
+// of a frame. A thread keeps one token's row of the tables in registers and walks over the heads,
+// so the traffic is one read and one write of the keys.
+
+#include "gpu/kernels/heads.cuh"
+#include "gpu/kernels/launches.h"
+
+namespace worldgen::gpu {
+namespace {
+
+constexpr int kThreads = 128;
+
+// kHeadSize is 0 for any size without a fast path.
+template <int kHeadSize>
+constexpr int kThreadsPerToken = Head<kHeadSize>::kThreads;
+template <>
+constexpr int kThreadsPerToken<0> = 1;
+
+// blockIdx is (run of tokens, layer, lane).
+template <int kHeadSize>
+__global__ void __launch_bounds__(kThreads) move_keys(const __grid_constant__ MoveKeys move) {
+  await_inputs();
+  const LayerView layer = move.layers[blockIdx.y];
+  const Lane& lane = move.batch.lanes[blockIdx.z];
+  if (lane.cache == nullptr || lane.continues_clip) return;
+  const RingView ring = lane.rings[layer.ring];
+  const int tokens = move.batch.tokens;
+  const int ring_token = (blockIdx.x * kThreads + threadIdx.x) / kThreadsPerToken<kHeadSize>;
+  const int slot = ring_token / tokens;
+  const bool past = slot < ring.visible_slots && slot != ring.write_slot;
+  if (!__any_sync(kWholeWarp, past)) return;
+  const int place = (slot - ring.oldest_slot + ring.visible_slots) % ring.visible_slots;
+  const int first = threadIdx.x % kThreadsPerToken<kHeadSize> * 8;
+  const int table = (place * tokens + ring_token % tokens) * layer.head_size + first;
+  const Bf16* from = lane.cache + layer.stored_keys + first;
+  Bf16* to = lane.cache + layer.keys + first;
+
+  if constexpr (kHeadSize == 0) {
+    for (int head = 0; past && head < layer.heads; ++head) {
+      const size_t at = layer.at(head, ring_token);
+      position_any_head(
+          layer, layer.key_norm, move.sin + table, move.cos + table,
+          [&](int i) { return load_pair(from + at + i); },
+          [&](int i, uint32_t pair) { store_pair(to + at + i, pair); });
+    }
+  } else {
+    using Part = typename Head<kHeadSize>::Part;
+    const Part sin = Part::load(move.sin + table);
+    const Part cos = Part::load(move.cos + table);
+    const Part weight = Part::load(layer.key_norm.weight + first);
+    const Part bias = Part::load(layer.key_norm.bias + first);
+    const auto load = [&](int head) {
+      return past && head < layer.heads ? Part::load(from + layer.at(head, ring_token)) : Part{};
+    };
+    Part next = load(0);
+    for (int head = 0; head < layer.heads; ++head) {
+      Part key = next;
+      next = load(head + 1);
+      Head<kHeadSize>::rotate(key, sin, cos);
+      if (!layer.norm_first) Head<kHeadSize>::norm(key, layer.key_norm, weight, bias);
+      if (past) key.store(to + layer.at(head, ring_token));
+    }
+  }
+}
+
+template <int kHeadSize>
+void launch(Stream& stream, const MoveKeys& arguments, int ring_tokens) {
+  const dim3 grid(divide_up(ring_tokens * kThreadsPerToken<kHeadSize>, kThreads),
+                  arguments.layer_count, arguments.batch.lane_count);
+  stream.launch(move_keys<kHeadSize>, {grid, kThreads}, arguments);
+}
+
+}  // namespace
+
+void launch_move_keys(Stream& stream, const MoveKeys& arguments, const LayerView& longest_layer) {
+  switch (longest_layer.head_size) {
+    case 16:
+      return launch<16>(stream, arguments, longest_layer.ring_tokens);
+    case 32:
+      return launch<32>(stream, arguments, longest_layer.ring_tokens);
+    case 64:
+      return launch<64>(stream, arguments, longest_layer.ring_tokens);
+    default:
+      return launch<0>(stream, arguments, longest_layer.ring_tokens);
+  }
+}
+
+}  // namespace worldgen::gpu

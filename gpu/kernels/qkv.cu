@@ -1,0 +1,162 @@
+// The projection to queries, keys and values. With heads of 16, 32 or 64 it is one kernel: a head
+// ends up in the registers of a few neighbouring threads, which norm it, rotate it and write it
+// straight to the ring. Other sizes go through an fp32 scratch buffer and a second kernel.
+
+#include "gpu/kernels/heads.cuh"
+#include "gpu/kernels/token_inputs.cuh"
+
+namespace worldgen::gpu {
+namespace {
+
+// Where one token's heads go.
+struct TokenTarget {
+  int index;
+  Bf16* cache;  // at this token in the first head's ring; null if there is none
+  const float* sin;
+  const float* cos;
+};
+
+__device__ TokenTarget token_target(const QkvOutput& output, int index) {
+  const LayerView& layer = output.layer;
+  const Lane& lane = output.batch.lanes[index / output.batch.tokens];
+  const int token = index % output.batch.tokens;
+  const int ring_token = lane.rings[layer.ring].write_slot * output.batch.tokens + token;
+  return {index, lane.cache == nullptr ? nullptr : lane.cache + layer.at(0, ring_token),
+          lane.sin + token * layer.head_size, lane.cos + token * layer.head_size};
+}
+
+template <int kHeadSize>
+struct StoreHeads : QkvOutput {
+  using Heads = Head<kHeadSize>;
+  using Part = typename Heads::Part;
+  using Row = TokenTarget;
+  static constexpr int kGroups = Heads::kOctets;
+  static constexpr bool kLoadsAhead = false;
+  struct Operands {
+    Part weight, bias, sin[2], cos[2];
+  };
+
+  __device__ Row row(int index) const { return token_target(*this, index); }
+
+  // Values need neither norm nor rotation. This is alike for a whole warp.
+  __device__ bool only_values(int feature) const {
+    return feature / kFeatureGroup * kFeatureGroup >= 2 * layer.width();
+  }
+  __device__ const HeadNormView& norm_of(int feature) const {
+    return feature < layer.width() ? layer.query_norm : layer.key_norm;
+  }
+
+  __device__ Operands load(const Row (&rows)[2], int feature) const {
+    if (only_values(feature)) return {};
+    const int i = feature % kHeadSize;
+    return {Part::load(norm_of(feature).weight + i),
+            Part::load(norm_of(feature).bias + i),
+            {Part::load(rows[0].sin + i), Part::load(rows[1].sin + i)},
+            {Part::load(rows[0].cos + i), Part::load(rows[1].cos + i)}};
+  }
+
+  __device__ void store(const Row& row, bool present, int feature, const Octet (&values)[kGroups],
+                        const Operands& operands, int half) const {
+    const int width = layer.width();
+    const int part = (feature >= width) + (feature >= 2 * width) + (feature >= 3 * width);
+    Bf16* ring =
+        row.cache + layer.at((feature - part * width) / kHeadSize, 0) + feature % kHeadSize;
+    const bool cached = present && row.cache != nullptr;
+    Part x;
+#pragma unroll
+    for (int i = 0; i < kGroups; ++i) x.octets[i] = values[i];
+    if (cached && part == 2) x.store(ring + layer.values);
+    if (only_values(feature)) return;
+
+    if (layer.norm_first) Heads::norm(x, norm_of(feature), operands.weight, operands.bias);
+    if (layer.moves_keys() && part == 1) {
+      Heads::round(x);
+      if (cached) x.store(ring + layer.stored_keys);
+    }
+    Heads::rotate(x, operands.sin[half], operands.cos[half]);
+    if (!layer.norm_first) Heads::norm(x, norm_of(feature), operands.weight, operands.bias);
+    if (cached && part == 1) x.store(ring + layer.keys);
+    if (present && part == 0) {
+#pragma unroll
+      for (int i = 0; i < kGroups; ++i) {
+        x.octets[i].store(queries.at(row.index, feature + i * kFeatureGroup));
+      }
+    }
+  }
+};
+
+struct StoreProjection : PlainOutput {
+  using Row = float*;
+  Rows<float> projected;
+
+  __device__ Row row(int index) const { return projected.at(index, 0); }
+  __device__ void store(Row row, bool present, int feature, const Octet (&values)[1],
+                        Operands /*none*/, int /*half*/) const {
+    if (present) values[0].store(row + feature);
+  }
+};
+
+constexpr int kAnyHeadThreads = 64;
+
+// A thread for each token, head and part (blockIdx.y: query, key or value).
+__global__ void store_any_heads(const __grid_constant__ QkvOutput output) {
+  release_next_kernel();
+  await_inputs();
+  const LayerView& layer = output.layer;
+  const int item = blockIdx.x * kAnyHeadThreads + threadIdx.x;
+  const int part = blockIdx.y;
+  if (item >= output.batch.rows() * layer.heads) return;
+  const int column = item % layer.heads * layer.head_size;
+  const TokenTarget target = token_target(output, item / layer.heads);
+  if (part > 0 && target.cache == nullptr) return;
+  Bf16* ring = target.cache + layer.at(item % layer.heads, 0);
+  const float* source = output.projected.at(target.index, part * layer.width() + column);
+  const auto projected = [&](int i) { return float2{source[i], source[i + 1]}; };
+  if (part == 2) {
+    for (int i = 0; i < layer.head_size; ++i) ring[layer.values + i] = to_bf16(source[i]);
+    return;
+  }
+
+  const HeadNormView& norm = part == 0 ? layer.query_norm : layer.key_norm;
+  const Moments moments = head_moments(layer.head_size, norm, projected);
+  const auto unpositioned = [&](int i) {
+    const float2 x = layer.norm_first ? normed_pair(projected(i), i, moments, norm) : projected(i);
+    if (part == 0 || !layer.moves_keys()) return x;
+    const uint32_t stored = pack_bf16(x.x, x.y);
+    store_pair(ring + layer.stored_keys + i, stored);
+    return unpack_pair(stored);
+  };
+  position_any_head(layer, norm, target.sin, target.cos, unpositioned, [&](int i, uint32_t pair) {
+    store_pair(part == 0 ? output.queries.at(target.index, column + i) : ring + layer.keys + i,
+               pair);
+  });
+}
+
+template <int kHeadSize>
+void launch_fused(Stream& stream, const Weights& weights, const NormedInput& input,
+                  const QkvOutput& output) {
+  constexpr int kNarrowest = Head<kHeadSize>::kOctets * kFeatureGroup;
+  launch_gemm<Tile<kNarrowest, 1>, Tile<128, 1>, Tile<128, 2>>(
+      stream, weights, input.batch.rows(), NormedResidual{input}, StoreHeads<kHeadSize>{output});
+}
+
+}  // namespace
+
+void launch_qkv(Stream& stream, const Weights& weights, const NormedInput& input,
+                const QkvOutput& output) {
+  switch (output.layer.head_size) {
+    case 16:
+      return launch_fused<16>(stream, weights, input, output);
+    case 32:
+      return launch_fused<32>(stream, weights, input, output);
+    case 64:
+      return launch_fused<64>(stream, weights, input, output);
+    default:
+      launch_gemm<Tile<64, 1>>(stream, weights, input.batch.rows(), NormedResidual{input},
+                               StoreProjection{{}, output.projected});
+      const unsigned blocks = divide_up(output.batch.rows() * output.layer.heads, kAnyHeadThreads);
+      stream.launch(store_any_heads, {dim3(blocks, 3), kAnyHeadThreads}, output);
+  }
+}
+
+}  // namespace worldgen::gpu

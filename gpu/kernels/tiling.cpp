@@ -1,0 +1,92 @@
+#include "gpu/kernels/tiling.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <optional>
+#include <stdexcept>
+#include <vector>
+
+#include "gpu/layouts.h"
+
+namespace worldgen::gpu {
+namespace {
+
+int stage_bytes(const GemmShape& shape, const Tiling& tiling) {
+  const int input_rows = shape.input == InputKind::kStreamed ? tiling.rows : 0;
+  return (tiling.tile.width + input_rows) * kPanelRowBytes;
+}
+
+// Gives the tiling as many stages as it can use within `budget` bytes, if that is enough.
+std::optional<Tiling> with_stages(const GemmShape& shape, Tiling tiling, int budget) {
+  const int useful = shape.panels * tiling.tiles_per_block;
+  const int room = budget - kBarrierBytes - resident_bytes(shape, tiling);
+  tiling.stages = std::min({room / stage_bytes(shape, tiling), useful, kMaxStages});
+  tiling.staggered = tiling.tiles_per_block > 1 && tiling.stages > shape.panels;
+  if (tiling.stages < std::min(useful, 3) || shared_bytes(shape, tiling) > budget) {
+    return std::nullopt;
+  }
+  return tiling;
+}
+
+// Cycles until the last block ends, by a rough model.
+double estimated_cycles(const GemmShape& shape, const Tiling& tiling, const DeviceLimits& limits) {
+  const int waves = divide_up(block_count(shape, tiling), limits.multiprocessors);
+  const double width = tiling.tile.width;
+  const double multiply = 4 * tiling.tile.warpgroups * std::max(width / 2, 16 + width / 4);
+  const double fetch = stage_bytes(shape, tiling) / 48.0;
+  const double load = tiling.rows * shape.resident_row_bytes / 16.0;
+  const double store = 8 * width;
+  return waves * (1500 + load +
+                  tiling.tiles_per_block * (shape.panels * std::max(multiply, fetch) + store));
+}
+
+}  // namespace
+
+int resident_bytes(const GemmShape& shape, const Tiling& tiling) {
+  return round_up(shape.resident_row_bytes * tiling.rows, 1024);
+}
+
+int shared_bytes(const GemmShape& shape, const Tiling& tiling) {
+  // Tensor cores read 64 rows even where a block has fewer; the extra results are dropped.
+  const int overrun = std::max(0, 64 - tiling.rows - tiling.tile.width) * kPanelRowBytes;
+  return kBarrierBytes + resident_bytes(shape, tiling) +
+         tiling.stages * stage_bytes(shape, tiling) + overrun;
+}
+
+int block_count(const GemmShape& shape, const Tiling& tiling) {
+  return divide_up(shape.rows, tiling.rows) *
+         divide_up(shape.columns, tiling.tile.width * tiling.tiles_per_block);
+}
+
+Tiling choose_tiling(const GemmShape& shape, std::initializer_list<TileSize> compiled,
+                     const DeviceLimits& limits) {
+  std::vector<Tiling> candidates;
+  for (const TileSize tile : compiled) {
+    const int tiles = divide_up(shape.columns, tile.width);
+    const bool may_shrink = tile.warpgroups == 1 && shape.input != InputKind::kPixels;
+    for (int rows = 64 * tile.warpgroups; rows >= (may_shrink ? 8 : 64 * tile.warpgroups);
+         rows /= 2) {
+      for (int per_block = 1; per_block <= tiles; ++per_block) {
+        if (divide_up(tiles, divide_up(tiles, per_block)) != per_block) continue;  // uneven
+        for (const int budget : {limits.shared_bytes, limits.shared_bytes / 2 - 1024,
+                                 limits.shared_bytes / 3 - 1024}) {
+          const auto tiling = with_stages(shape, {tile, rows, per_block}, budget);
+          if (tiling &&
+              (budget == limits.shared_bytes || tiling->stages != candidates.back().stages))
+            candidates.push_back(*tiling);
+        }
+      }
+    }
+  }
+  if (candidates.empty()) {
+    throw std::runtime_error(
+        fmt::format("a layer with {} inputs is too wide for this GPU's shared memory",
+                    shape.panels * kPanelColumns));
+  }
+  std::ranges::stable_sort(candidates, {},
+                           [&](const Tiling& t) { return estimated_cycles(shape, t, limits); });
+  return candidates.front();
+}
+
+}  // namespace worldgen::gpu

@@ -1,0 +1,41 @@
+#pragma once
+
+// How gemm.cuh cuts a product into blocks. The choice affects speed and never the result.
+
+#include <initializer_list>
+
+#include "gpu/runtime.h"
+
+namespace worldgen::gpu {
+
+constexpr int kBarrierBytes = 1024;  // at the start of shared memory; keeps tiles aligned
+constexpr int kMaxStages = kBarrierBytes / 16;
+
+enum class InputKind { kStreamed, kNormed, kPixels };
+
+struct GemmShape {
+  int rows = 0, columns = 0, panels = 0;
+  InputKind input = InputKind::kStreamed;
+  int resident_row_bytes = 0;  // shared memory that the input keeps for each row
+};
+
+struct TileSize {
+  int width = 0, warpgroups = 0;
+};
+
+struct Tiling {
+  TileSize tile;
+  int rows = 0;  // of a block: 64 a warpgroup, or fewer to spread a small batch
+  int tiles_per_block = 1;
+  int stages = 0;
+  bool staggered = false;
+};
+
+int resident_bytes(const GemmShape& shape, const Tiling& tiling);
+int shared_bytes(const GemmShape& shape, const Tiling& tiling);
+int block_count(const GemmShape& shape, const Tiling& tiling);
+
+Tiling choose_tiling(const GemmShape& shape, std::initializer_list<TileSize> compiled,
+                     const DeviceLimits& limits);
+
+}  // namespace worldgen::gpu

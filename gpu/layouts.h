@@ -1,0 +1,131 @@
+#pragma once
+
+// How data lies in device memory. Shared by the host code and the kernels.
+
+#include <cstddef>
+#include <cstdint>
+
+#include "core/host_device.h"
+#include "core/ring.h"
+
+namespace worldgen::gpu {
+
+using Bf16 = uint16_t;
+
+WORLDGEN_HOST_DEVICE constexpr int divide_up(int value, int unit) {
+  return (value + unit - 1) / unit;
+}
+WORLDGEN_HOST_DEVICE constexpr int round_up(int value, int unit) {
+  return divide_up(value, unit) * unit;
+}
+
+constexpr int kPanelColumns = 64;
+constexpr int kPanelRowBytes = 128;
+constexpr int kFeatureGroup = 32;    // output features that four neighbouring threads finish
+constexpr int kChannelPadding = 16;  // one step of a matrix instruction
+constexpr int kMaxTileRows = 128;
+
+// A bf16 matrix as [panel of 64 columns][row][64], with each row's eight 16-byte pieces permuted by
+// its number. That is how tensor cores read shared memory, so loading a tile is one plain copy.
+struct Panels {
+  Bf16* data = nullptr;
+  int rows = 0;  // allocated; a multiple of 8
+
+  WORLDGEN_HOST_DEVICE size_t index(int row, int column) const {
+    const size_t line = static_cast<size_t>(column / kPanelColumns) * rows + row;
+    return line * kPanelColumns + ((column % kPanelColumns) ^ (row % 8 * 8));
+  }
+  WORLDGEN_HOST_DEVICE Bf16* at(int row, int column) const { return data + index(row, column); }
+};
+
+// The features of each group of 32 are reordered so that a thread's accumulators are 8 neighbours.
+WORLDGEN_HOST_DEVICE constexpr int packed_row(int feature) {
+  return (feature & ~30) | (feature & 6) << 2 | (feature & 24) >> 2;
+}
+
+struct Weights {
+  Panels matrix;  // a row for each packed_row(feature)
+  const float* bias = nullptr;
+  int panels = 0;
+};
+
+// [lane · rows of a lane + row][stride]; columns past the real ones are zero.
+template <typename Element>
+struct Rows {
+  Element* data = nullptr;
+  int stride = 0;
+
+  WORLDGEN_HOST_DEVICE Element* at(int row, int column) const {
+    return data + static_cast<size_t>(row) * stride + column;
+  }
+};
+
+struct ImageShape {
+  int height = 0, width = 0, channels = 0;
+
+  WORLDGEN_HOST_DEVICE int pixels() const { return height * width; }
+};
+
+// Everything about a lane that changes between frames, so that a graph need not.
+struct alignas(16) Lane {
+  Bf16* cache = nullptr;       // null in a lane that only pads the batch
+  const float* sin = nullptr;  // [tokens, head_size] of this frame
+  const float* cos = nullptr;
+  int64_t frame = 0;
+  uint64_t seed = 0;
+  uint64_t noise_index = 0;
+  RingView rings[2];  // NOLINT(modernize-avoid-c-arrays): std::array has no device functions
+  int32_t action = 0;
+  float guidance = 1;
+  bool has_start = false;
+  bool continues_clip = false;
+};
+
+struct Batch {
+  const Lane* lanes = nullptr;
+  int lane_count = 0;
+  int tokens = 0;  // of a lane
+
+  WORLDGEN_HOST_DEVICE int rows() const { return lane_count * tokens; }
+};
+
+// One vector of a pass's modulation table for each action, padded with zeros to whole panels.
+struct Modulation {
+  const float* data = nullptr;
+  int stride = 0;
+
+  WORLDGEN_HOST_DEVICE const float* of(const Lane& lane) const {
+    return data + static_cast<size_t>(lane.action) * stride;
+  }
+};
+
+struct HeadNormView {
+  const float* weight = nullptr;
+  const float* bias = nullptr;
+  float epsilon = 0;
+  bool centred = false;
+};
+
+// One attention layer. Its three rings are [head][slot · tokens + token][head_size], at offsets
+// into a lane's cache. Where keys are rotated once, `stored_keys` is `keys`.
+struct LayerView {
+  size_t keys = 0, values = 0, stored_keys = 0;
+  int ring = 0;
+  int ring_tokens = 0;
+  int heads = 0, head_size = 0;
+  HeadNormView query_norm, key_norm;
+  bool norm_first = true;
+  float logit_scale = 1;
+
+  WORLDGEN_HOST_DEVICE int width() const { return heads * head_size; }
+  WORLDGEN_HOST_DEVICE bool moves_keys() const { return stored_keys != keys; }
+  WORLDGEN_HOST_DEVICE size_t at(int head, int ring_token) const {
+    return (static_cast<size_t>(head) * ring_tokens + ring_token) * head_size;
+  }
+};
+
+constexpr bool has_fast_heads(int head_size) {
+  return head_size == 16 || head_size == 32 || head_size == 64;
+}
+
+}  // namespace worldgen::gpu

@@ -1,0 +1,127 @@
+#include "gpu/runtime.h"
+
+#include <fmt/format.h>
+
+#include <stdexcept>
+
+namespace worldgen::gpu {
+namespace {
+
+using Event = Owned<CUevent_st, cudaEventDestroy>;
+
+Event record_event(cudaStream_t stream) {
+  cudaEvent_t handle = nullptr;
+  check(cudaEventCreate(&handle), "creating an event");
+  Event event(handle);
+  check(cudaEventRecord(handle, stream), "recording an event");
+  return event;
+}
+
+}  // namespace
+
+void check(cudaError_t status, const char* what) {
+  if (status == cudaSuccess) return;
+  throw std::runtime_error(fmt::format("CUDA failed {}: {}", what, cudaGetErrorString(status)));
+}
+
+DeviceMemory allocate_device(size_t bytes) {
+  void* memory = nullptr;
+  const cudaError_t status = cudaMalloc(&memory, bytes);
+  if (status == cudaErrorMemoryAllocation) {
+    size_t available = 0;
+    size_t total = 0;
+    check(cudaMemGetInfo(&available, &total), "asking for free memory");
+    throw std::runtime_error(
+        fmt::format("out of GPU memory: {} MiB more are needed, and {} of {} are free",
+                    (bytes >> 20) + 1, available >> 20, total >> 20));
+  }
+  check(status, "allocating memory");
+  return DeviceMemory(memory);
+}
+
+PinnedMemory allocate_pinned(size_t bytes) {
+  void* memory = nullptr;
+  check(cudaHostAlloc(&memory, bytes, cudaHostAllocMapped), "allocating pinned memory");
+  return PinnedMemory(memory);
+}
+
+Stream::Stream(DeviceLimits limits) : limits_(limits) {
+  cudaStream_t handle = nullptr;
+  check(cudaStreamCreateWithFlags(&handle, cudaStreamNonBlocking), "creating a stream");
+  stream_.reset(handle);
+}
+
+void Stream::launch(const void* kernel, const LaunchShape& shape, void* arguments) {
+  cudaFuncAttributes compiled{};
+  check(cudaFuncGetAttributes(&compiled, kernel), "loading a kernel");
+  if (compiled.maxDynamicSharedSizeBytes < shape.shared_bytes) {
+    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                               shape.shared_bytes),
+          "reserving shared memory");
+  }
+  // Kernels share a multiprocessor only if they split its cache alike.
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout,
+                             cudaSharedmemCarveoutMaxShared),
+        "reserving shared memory");
+
+  cudaLaunchAttribute overlap{};
+  overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  overlap.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t config{.gridDim = shape.grid,
+                                  .blockDim = static_cast<unsigned>(shape.threads),
+                                  .dynamicSmemBytes = static_cast<size_t>(shape.shared_bytes),
+                                  .stream = get(),
+                                  .attrs = &overlap,
+                                  .numAttrs = may_overlap_ && compiled.ptxVersion >= 90 ? 1U : 0U};
+  check(cudaLaunchKernelExC(&config, kernel, &arguments), "launching a kernel");
+  may_overlap_ = true;
+}
+
+Graph Stream::capture(const std::function<void()>& launches) {
+  check(cudaStreamBeginCapture(get(), cudaStreamCaptureModeRelaxed), "starting a graph");
+  cudaGraph_t handle = nullptr;
+  try {
+    separate();
+    launches();
+  } catch (...) {
+    if (cudaStreamEndCapture(get(), &handle) == cudaSuccess) cudaGraphDestroy(handle);
+    throw;
+  }
+  check(cudaStreamEndCapture(get(), &handle), "capturing a graph");
+  const Owned<CUgraph_st, cudaGraphDestroy> recorded(handle);
+  cudaGraphExec_t graph = nullptr;
+  check(cudaGraphInstantiateWithFlags(&graph, handle, 0), "compiling a graph");
+  return Graph(graph);
+}
+
+void Stream::run(const Graph& graph) {
+  check(cudaGraphLaunch(graph.get(), get()), "launching a graph");
+}
+
+double Stream::seconds_to_run(const Graph& graph) {
+  run(graph);  // keeps the device busy while the timed run is queued
+  const Event begin = record_event(get());
+  run(graph);
+  const Event end = record_event(get());
+  wait();
+  float milliseconds = 0;
+  check(cudaEventElapsedTime(&milliseconds, begin.get(), end.get()), "reading a timer");
+  return milliseconds / 1e3;
+}
+
+void Stream::wait() { check(cudaStreamSynchronize(get()), "running kernels"); }
+
+void Stream::copy(void* to, const void* from, size_t bytes) {
+  check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, get()), "copying");
+  wait();
+}
+
+void Stream::copy_rows(void* to, size_t to_pitch, const void* from, size_t from_pitch,
+                       size_t row_bytes, size_t rows) {
+  check(
+      cudaMemcpy2DAsync(to, to_pitch, from, from_pitch, row_bytes, rows, cudaMemcpyDefault, get()),
+      "copying");
+  wait();
+}
+
+}  // namespace worldgen::gpu

@@ -1,0 +1,73 @@
+#pragma once
+
+// Owners of CUDA resources, and the one way that kernels are launched.
+
+#include <cuda_runtime_api.h>
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+
+namespace worldgen::gpu {
+
+void check(cudaError_t status, const char* what);
+
+template <typename Handle, cudaError_t (*Destroy)(Handle*)>
+struct Destroyer {
+  void operator()(Handle* handle) const { Destroy(handle); }
+};
+template <typename Handle, cudaError_t (*Destroy)(Handle*)>
+using Owned = std::unique_ptr<Handle, Destroyer<Handle, Destroy>>;
+
+using DeviceMemory = Owned<void, cudaFree>;
+using PinnedMemory = Owned<void, cudaFreeHost>;  // host memory that kernels read and write
+using Graph = Owned<CUgraphExec_st, cudaGraphExecDestroy>;
+
+DeviceMemory allocate_device(size_t bytes);
+PinnedMemory allocate_pinned(size_t bytes);
+
+struct DeviceLimits {
+  int multiprocessors = 0;
+  int shared_bytes = 0;  // the most that one block may have
+};
+
+struct LaunchShape {
+  dim3 grid;
+  int threads = 0;
+  int shared_bytes = 0;
+};
+
+class Stream {
+ public:
+  explicit Stream(DeviceLimits limits);
+
+  cudaStream_t get() const { return stream_.get(); }
+  const DeviceLimits& limits() const { return limits_; }
+
+  // Where the kernel was compiled for Hopper, it may start while earlier ones still run. It must
+  // call await_inputs() before it writes anything or reads what they write.
+  template <typename Arguments>
+  void launch(void (*kernel)(Arguments), const LaunchShape& shape, Arguments arguments) {
+    launch(reinterpret_cast<const void*>(kernel), shape, &arguments);
+  }
+  // The next kernel starts only when all earlier work is done.
+  void separate() { may_overlap_ = false; }
+
+  Graph capture(const std::function<void()>& launches);
+  void run(const Graph& graph);
+  double seconds_to_run(const Graph& graph);
+  void wait();
+  // Copies in either direction, and waits.
+  void copy(void* to, const void* from, size_t bytes);
+  void copy_rows(void* to, size_t to_pitch, const void* from, size_t from_pitch, size_t row_bytes,
+                 size_t rows);
+
+ private:
+  void launch(const void* kernel, const LaunchShape& shape, void* arguments);
+
+  Owned<CUstream_st, cudaStreamDestroy> stream_;
+  DeviceLimits limits_;
+  bool may_overlap_ = false;
+};
+
+}  // namespace worldgen::gpu

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <vector>
+
+#include "core/program.h"
+#include "gpu/layouts.h"
+#include "gpu/runtime.h"
+
+namespace worldgen::gpu {
+
+enum class Storage {
+  kSample,     // fp32 rows, unpadded
+  kFloatRows,  // fp32 rows, padded to whole panels
+  kImage,      // bf16 rows, padded to kChannelPadding
+  kPanels,     // bf16 Panels
+};
+
+// The activations of a batch: the program's buffers, and any that kernels need between them.
+// Padding is zero from the start and stays so.
+class Workspace {
+ public:
+  explicit Workspace(const Program& program);
+
+  BufferId add(BufferShape shape, Storage storage);
+  // Makes room for this many lanes, which may move the buffers.
+  void reserve(Stream& stream, int lanes);
+
+  const BufferShape& shape(BufferId id) const { return buffer(id).shape; }
+  Rows<float> floats(BufferId id) const { return {address<float>(id), buffer(id).stride()}; }
+  Rows<Bf16> image(BufferId id) const { return {address<Bf16>(id), buffer(id).stride()}; }
+  Panels panels(BufferId id) const { return {address<Bf16>(id), buffer(id).rows(lanes_)}; }
+
+  std::vector<float> read(Stream& stream, BufferId id, int lanes) const;
+  size_t bytes() const { return bytes_for(lanes_); }
+  size_t bytes_for(int lanes) const;
+
+ private:
+  struct Buffer {
+    BufferShape shape;
+    Storage storage = Storage::kPanels;
+    size_t offset = 0;
+
+    bool is_float() const { return storage == Storage::kSample || storage == Storage::kFloatRows; }
+    int stride() const;
+    int rows(int lanes) const;
+    size_t bytes(int lanes) const;
+  };
+
+  const Buffer& buffer(BufferId id) const { return buffers_.at(static_cast<size_t>(id)); }
+  template <typename Element>
+  Element* address(BufferId id) const {
+    return reinterpret_cast<Element*>(static_cast<std::byte*>(memory_.get()) + buffer(id).offset);
+  }
+
+  std::vector<Buffer> buffers_;
+  DeviceMemory memory_;
+  int lanes_ = 0;
+};
+
+}  // namespace worldgen::gpu
