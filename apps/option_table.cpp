@@ -161,7 +161,7 @@ OptionTable<JobOptions> video_options() {
 }
 
 std::string_view commit_name(Commit commit) {
-  return commit == Commit::kClean ? "clean" : "last-step";
+  return io::kCommitNames.at(static_cast<size_t>(commit));
 }
 
 }  // namespace worldgen::apps

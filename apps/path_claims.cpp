@@ -46,7 +46,8 @@ void PathClaims::add(const Job& job) {
     // A single render may advance a state in place. A job may not: a rerun would advance it again.
     const bool in_place =
         job.place.empty() && job.save_state && real_path(*job.save_state) == real_path(*job.resume);
-    if (!in_place) read(*job.resume, "the resumed state" + of);
+    const std::string role = "the resumed state" + of;
+    if (!in_place) claim(*job.resume, {"", role, *job.resume, false, job.place.empty()});
   }
   for (const io::OutputSpec& output : job.outputs) write(output, job.place, "an output" + of);
   for (const fs::path& file : job.side_files()) write(file, job.place, "an output" + of);
@@ -59,6 +60,9 @@ void PathClaims::add_model(const io::Config& config, const io::LoadedModel& mode
 
 void PathClaims::check() const {
   for (const Sequence& sequence : sequences_) check(sequence);
+  for (const auto& [real, claim] : claims_) {
+    if (claim.written) check_related_paths(real, claim);
+  }
 }
 
 bool PathClaims::is_claimed(const fs::path& path) const {
@@ -90,10 +94,28 @@ void PathClaims::check(const Sequence& sequence) const {
   }
 }
 
+void PathClaims::check_related_paths(const std::string& real, const Claim& writer) const {
+  const auto inside = claims_.lower_bound(real + '/');
+  if (inside != claims_.end() && inside->first.starts_with(real + '/')) {
+    refuse(writer, fmt::format("it is also the folder of {}", inside->second.role));
+  }
+  const auto partial = claims_.find(io::partial_path(real).string());
+  if (partial != claims_.end() && !partial->second.written && !partial->second.may_advance) {
+    refuse(writer, fmt::format("a stopped run would replace {}, which is {}",
+                               partial->second.path.string(), partial->second.role));
+  }
+}
+
 void PathClaims::refuse(const Claim& writer, const Claim& other) {
-  throw InputError(fmt::format("{}{}: it is also {}; write to another path",
+  const bool same_job = !writer.place.empty() && writer.place == other.place;
+  refuse(writer, fmt::format("it is also {}{}", other.role,
+                             same_job ? " (with several seeds, put {seed} in the name)" : ""));
+}
+
+void PathClaims::refuse(const Claim& writer, const std::string& problem) {
+  throw InputError(fmt::format("{}{}: {}; write to another path",
                                writer.place.empty() ? "" : writer.place + ": ",
-                               writer.path.string(), other.role));
+                               writer.path.string(), problem));
 }
 
 }  // namespace worldgen::apps

@@ -19,7 +19,7 @@ class PathClaims {
   void add(const Job& job);
   void add_model(const io::Config& config, const io::LoadedModel& model);
 
-  // After the last claim: the clashes of PNG sequences. Throws InputError.
+  // After the last claim: the clashes of PNG sequences, partial files and folders.
   void check() const;
   bool is_claimed(const std::filesystem::path& path) const;
 
@@ -28,6 +28,7 @@ class PathClaims {
     std::string place, role;
     std::filesystem::path path;  // as given
     bool written = false;
+    bool may_advance = false;  // a state that a later one may replace
   };
   struct Sequence {
     Claim claim;
@@ -37,7 +38,9 @@ class PathClaims {
 
   void claim(const std::filesystem::path& path, const Claim& claim);
   void check(const Sequence& sequence) const;
+  void check_related_paths(const std::string& real, const Claim& writer) const;
   [[noreturn]] static void refuse(const Claim& writer, const Claim& other);
+  [[noreturn]] static void refuse(const Claim& writer, const std::string& problem);
 
   std::map<std::string, Claim> claims_;  // by real path; a sequence has its first file here
   std::vector<Sequence> sequences_;

@@ -8,6 +8,7 @@
 #include <ctime>
 #include <fstream>
 #include <sstream>
+#include <string_view>
 
 namespace worldgen::apps {
 namespace {
@@ -48,6 +49,14 @@ void on_stop_signal(int signal) {
   }
 }
 
+// What reading a mapped file past its new end raises.
+void on_bus_error(int /*signal*/) {
+  constexpr std::string_view kMessage =
+      "worldgen: an input file was cut short or became unreadable while in use; run again\n";
+  [[maybe_unused]] const ssize_t count = write(STDERR_FILENO, kMessage.data(), kMessage.size());
+  _exit(1);
+}
+
 }  // namespace
 
 double seconds_since_launch() {
@@ -83,6 +92,7 @@ size_t raise_open_file_limit() {
 
 void handle_signals() {
   for (const int signal : {SIGPIPE, SIGXFSZ}) static_cast<void>(std::signal(signal, SIG_IGN));
+  static_cast<void>(std::signal(SIGBUS, on_bus_error));
   struct sigaction action {};
   action.sa_handler = on_stop_signal;
   action.sa_flags = SA_RESTART;

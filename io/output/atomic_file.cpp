@@ -27,18 +27,6 @@ namespace fs = std::filesystem;
 
 std::string errno_text() { return std::generic_category().message(errno); }
 
-void check_replaceable(const fs::path& path) {
-  if (path.empty()) throw InputError("an output path is empty; give a file name");
-  struct stat status {};
-  const bool exists = ::stat(path.c_str(), &status) == 0;
-  if (!exists && errno != ENOENT) refuse(path, errno_text());
-  if (!path.has_filename() || (exists && S_ISDIR(status.st_mode))) {
-    refuse(path, "it is a folder; give a file name");
-  }
-  if (exists && !S_ISREG(status.st_mode)) refuse(path, "it is not a regular file");
-  if (exists && ::access(path.c_str(), W_OK) != 0) refuse(path, "the existing file is read-only");
-}
-
 bool names_descriptor(const fs::path& path, int descriptor) {
   struct stat named {};
   struct stat opened {};
@@ -181,6 +169,18 @@ void AtomicFile::commit(Ending ending) {
   if (::stat(target.c_str(), &earlier) == 0) ::fchmod(descriptor_, earlier.st_mode & 0777);
   if (::rename(staging_.c_str(), target.c_str()) != 0) throw_file_error(target, "replace");
   ::close(std::exchange(descriptor_, -1));
+}
+
+void check_replaceable(const fs::path& path) {
+  if (path.empty()) throw InputError("an output path is empty; give a file name");
+  struct stat status {};
+  const bool exists = ::stat(path.c_str(), &status) == 0;
+  if (!exists && errno != ENOENT) refuse(path, errno_text());
+  if (!path.has_filename() || (exists && S_ISDIR(status.st_mode))) {
+    refuse(path, "it is a folder; give a file name");
+  }
+  if (exists && !S_ISREG(status.st_mode)) refuse(path, "it is not a regular file");
+  if (exists && ::access(path.c_str(), W_OK) != 0) refuse(path, "the existing file is read-only");
 }
 
 fs::path follow_links(fs::path path) {

@@ -52,6 +52,9 @@ class AtomicFile {
   bool synced_ = false;
 };
 
+// Throws InputError if something is at the path that must not be replaced by a file.
+void check_replaceable(const std::filesystem::path& path);
+
 // Where a symbolic link leads, even if nothing is there yet.
 std::filesystem::path follow_links(std::filesystem::path path);
 

@@ -83,6 +83,12 @@ void check_writable(const OutputSpec& spec) {
     }
   } else if (format == Format::kPng) {
     make_png_sink(spec);
+    // Capped, so that a run that is meant to be stopped by hand still starts at once.
+    constexpr int64_t kMostChecked = 100'000;
+    const NamePattern pattern(spec.path);
+    for (int64_t frame = 1; frame < std::min(spec.frames, kMostChecked); ++frame) {
+      check_replaceable(pattern.at(frame));
+    }
   } else {
     const AtomicFile probe(spec.path);
   }

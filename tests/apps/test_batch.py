@@ -80,7 +80,8 @@ def test_each_job_equals_the_same_render_alone(slots, folder):
     ("job", "message"),
     [
         ({"output": "out/../out/4.npy"}, "also an output of the job at jobs.yaml:"),
-        ({"output": "a.npy", "seeds": [1, 2]}, "also an output"),
+        ({"output": "a.npy", "seeds": [1, 2]}, "put {seed} in the name"),
+        ({"output": "out/4.npy/a.npy"}, "also the folder of an output"),
         ({"output": "a.npy", "steps": "four"}, "steps: expected a whole number"),
         ({"output": "a.npy", "actions": "jump"}, "jump"),
         ({"output": "a.npy", "prompt": "missing.png"}, "missing.png"),

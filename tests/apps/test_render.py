@@ -161,6 +161,34 @@ def test_bad_usage_is_refused_before_rendering(words, message):
     assert message in refused(f"{TINY} --frames 3 {words}")
 
 
+def test_every_name_of_a_png_sequence_is_checked_first():
+    Path("a0.png").write_text("earlier")
+    Path("a2.png").mkdir()
+    assert "a2.png" in refused(f"{TINY} --frames 3 -o a%d.png")
+
+
+def test_a_partial_file_never_replaces_an_input_but_may_advance_a_state():
+    run(f"{TINY} --frames 2 -o a.partial.npy --save-state a.partial.state")
+    assert "would replace a.partial.npy" in refused(
+        f"{TINY} --frames 2 --prompt a.partial.npy -o a.npy"
+    )
+    run(f"{TINY} --frames 2 --resume a.partial.state --save-state a.state -o a.npy")
+
+
+def test_an_input_cut_short_while_in_use_is_an_error():
+    np.save("noise.npy", np.zeros((20_000, 12, 12, 3), np.float16))
+    words = f"{TINY} --frames 20000 --noise noise.npy --scale 1 --quiet -o -"
+    with subprocess.Popen(
+        command(words), stdout=subprocess.PIPE, stderr=subprocess.PIPE
+    ) as process:
+        process.stdout.read(1)  # the full pipe then holds rendering back
+        os.truncate("noise.npy", 0)
+        while process.stdout.read(1 << 20):
+            pass
+        assert process.wait(TIMEOUT) == 1
+        assert b"cut short" in process.stderr.read()
+
+
 def test_auto_says_which_device_and_why():
     message = run(f"{TINY} --frames 1 --device auto --dtype fp32").stderr
     assert "using cpu" in message and "only the CPU has fp32" in message

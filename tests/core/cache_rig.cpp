@@ -4,7 +4,7 @@
 
 namespace worldgen::test {
 
-CacheRig::CacheRig(std::initializer_list<RingShape> rings)
+CacheRig::CacheRig(const std::vector<RingShape>& rings)
     : model_(random_model(tiny_spec(32), std::ranges::max(rings, {}, &RingShape::window).window)),
       program_(model_->program()) {
   program_.rings = rings;

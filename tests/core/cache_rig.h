@@ -13,9 +13,9 @@ using Frames = std::vector<int>;  // a frame is named by the seed of its pixels
 // A tiny random model on the CPU back end, whose caches are driven by hand.
 class CacheRig {
  public:
-  explicit CacheRig(int window) : CacheRig({{.window = window}}) {}
+  explicit CacheRig(int window) : CacheRig(std::vector{RingShape{window}}) {}
   // The layers take these rings in turn.
-  CacheRig(std::initializer_list<RingShape> rings);
+  explicit CacheRig(const std::vector<RingShape>& rings);
 
   const Program& program() const { return program_; }
   Backend& backend() { return *backend_; }
