@@ -8,6 +8,7 @@
 #include <cmath>
 #include <limits>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "core/error.h"
@@ -26,10 +27,23 @@ struct doctest::StringMaker<std::vector<T>> {
   }
 };
 
-#define CHECK_REFUSED(expression, words) \
-  CHECK_THROWS_WITH_AS(expression, doctest::Contains(words), worldgen::InputError)
+#define CHECK_REFUSED(expression, words)                                         \
+  do {                                                                           \
+    const std::string message = refusal([&] { static_cast<void>(expression); }); \
+    CHECK_MESSAGE(message.find(words) != std::string::npos, message);            \
+  } while (false)
 
 namespace worldgen::test {
+
+template <typename Call>
+std::string refusal(const Call& call) {
+  try {
+    call();
+  } catch (const InputError& error) {
+    return error.what();
+  }
+  return "(accepted)";
+}
 
 constexpr int kTinyTokens = 5;
 
