@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <functional>
 #include <iostream>
 #include <string>
@@ -122,9 +123,15 @@ void define(CLI::App& app, ConvertOptions& o) {
   std::vector<std::string> names;
   for (const CLI::Option* option : app.get_options()) names.push_back(option->get_name());
   for (const CLI::App* command : app.get_subcommands({})) names.push_back(command->get_name());
-  const std::vector<std::string_view> known(names.begin(), names.end());
+  // Without their dashes, which would make all short options look alike.
+  const auto bare = [](std::string_view text) {
+    return text.substr(std::min(text.find_first_not_of('-'), text.size()));
+  };
+  std::vector<std::string_view> known(names.size());
+  std::ranges::transform(names, known.begin(), bare);
   const std::string name = word.substr(0, word.find('='));
-  const std::optional<std::string_view> nearest = io::nearest_word(name, known);
+  std::optional<std::string_view> nearest = io::nearest_word(bare(name), known);
+  if (nearest) nearest = *std::ranges::find(names, *nearest, bare);
   throw InputError(fmt::format(
       "{} {}; {}", word.starts_with('-') ? "unknown option" : "unexpected argument",
       io::quote(name),

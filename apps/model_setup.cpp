@@ -11,6 +11,7 @@
 #include "core/cpu/cpu_backend.h"
 #include "core/error.h"
 #include "gpu/loader.h"
+#include "io/input/checkpoint.h"
 
 namespace worldgen::apps {
 namespace {
@@ -50,6 +51,13 @@ void check_dtype(const std::string& device, const std::optional<std::string>& dt
 }  // namespace
 
 io::Config load_config(const ModelOptions& options) {
+  std::error_code error;
+  if (options.config && fs::is_regular_file(*options.config, error) &&
+      io::looks_like_checkpoint(*options.config)) {
+    throw InputError(
+        fmt::format("{}: is not a config; give weights with --weights, or a state with --resume",
+                    options.config->string()));
+  }
   io::Config config = io::read_config(options.config ? *options.config : bundled_config());
   for (const std::string& warning : config.warnings) warn(warning);
   return config;

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cstdlib>
 #include <limits>
 #include <optional>
 #include <vector>
@@ -73,7 +74,12 @@ std::string OptionValue::word(std::initializer_list<std::string_view> choices) c
 
 std::filesystem::path OptionValue::path() const {
   if (text.empty() || text.find('\0') != std::string::npos) expected("a path");
-  return text == "-" ? std::filesystem::path(text) : folder / text;
+  return text == "-" ? std::filesystem::path(text) : folder / with_home();
+}
+
+std::string OptionValue::with_home() const {
+  const char* home = std::getenv("HOME");
+  return text.starts_with("~/") && home != nullptr && *home != '\0' ? home + text.substr(1) : text;
 }
 
 OptionTable<ModelOptions> model_options() {
@@ -127,7 +133,7 @@ OptionTable<JobOptions> content_options() {
       {"output", "PATH", ".mp4 .mkv .webm .gif .npy name_%04d.png or - (Y4M); may be repeated",
        [](J& o, Value v) { o.outputs.push_back(v.path()); }},
       {"actions", "FILE|SCRIPT", "One action a frame, such as 'stay*10,up*20'; the last holds",
-       [](J& o, Value v) { o.actions = v.text; }},
+       [](J& o, Value v) { o.actions = v.with_home(); }},
       {"seed", "S", "Seed of the noise (default 0)",
        [](J& o, Value v) { o.seed = v.unsigned_integer(); }},
       {"noise", "FILE.npy", "float32 [frames, H, W, C] in place of seeded noise",
@@ -135,7 +141,7 @@ OptionTable<JobOptions> content_options() {
       {"prompt", "PATH", "An image, video, folder of images or .npy to continue from",
        [](J& o, Value v) { o.prompt = v.path(); }},
       {"prompt-actions", "FILE|SCRIPT", "The prompt frames' actions (default 0)",
-       [](J& o, Value v) { o.prompt_actions = v.text; }},
+       [](J& o, Value v) { o.prompt_actions = v.with_home(); }},
       {"resume", "FILE", "Continue from a saved state", [](J& o, Value v) { o.resume = v.path(); }},
       {"save-state", "FILE", "Write the world after the last frame",
        [](J& o, Value v) { o.save_state = v.path(); }},

@@ -101,6 +101,20 @@ def test_the_whole_file_is_checked_first(job, message):
     assert "jobs.yaml:" in text and message in text
 
 
+@pytest.mark.parametrize("entry", ["actions: 1*2,3*2", "cfg: 1,5"])
+def test_a_value_that_yaml_splits_at_a_comma_is_refused(entry):
+    job = f"{{output: a.npy, frames: 2, {entry}}}"
+    Path("jobs.yaml").write_text(f"config: ../model/config.yaml\njobs:\n- {job}\n")
+    assert f"jobs.yaml:3: {entry.split()[0]} the comma" in refused("batch jobs.yaml")
+
+
+def test_a_tilde_is_the_home_folder(folder):
+    Path("../moves.txt").write_text("1,3")
+    write_jobs({"output": "~/a.npy", "actions": "~/moves.txt"})
+    run("batch jobs.yaml", env={**os.environ, "HOME": str(folder.parent)})
+    assert np.array_equal(np.load("../a.npy"), render("--frames 6 --actions 1,3"))
+
+
 def test_a_file_as_people_save_it():
     text = "Config: ../model/config.yaml\n\nJobs:\n- {Output: a.npy, FRAMES: 2, sede: 1,\n"
     text += "   actions: [1, 3], save_actions: a.csv}\n"
