@@ -3,9 +3,11 @@
 #include <array>
 #include <cstdint>
 #include <span>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
+#include "core/controls.h"
 #include "core/program.h"
 
 namespace worldgen {
@@ -22,6 +24,7 @@ struct LaneStep {
   // Lanes may share a cache if they are consecutive frames that evict nothing, which makes one
   // frame-causal pass. This marks all but the first of them.
   bool continues_clip = false;
+  Controls controls = {};
 };
 
 struct WorldStep {
@@ -41,18 +44,21 @@ struct StepBatch {
   size_t lanes_per_world() const { return lanes.size() / worlds.size(); }
 };
 
-// The finished samples, [worlds, H, W, C]. Valid until the back end's next call.
+// The finished samples, [worlds, H, W, C], or with a codec what they decode to, [worlds, frames, H,
+// W, C]. Valid until the back end's next call.
 struct StepOutput {
   std::span<const float> values;
-  std::span<const uint8_t> pixels;  // display_byte() of each value
+  std::span<const uint8_t> pixels;      // display_byte() of each value
+  std::span<const float> latents = {};  // with a codec, the samples
 };
 
 enum class KeyForm {
   kUnpositioned,  // before rotation; after the norm if the layer has norm_first
-  kRotated,       // normed, then rotated by Rotation::frequencies at frame · tokens + token
+  kRotated,       // normed, then rotated by Rotation::frequencies at frame · tokens + token,
+                  // or by the absolute angles
 };
 
-// One frame of one layer; each is [tokens, heads, head_size].
+// One frame of one layer; each is [tokens, cache heads, head_size].
 struct CacheSlot {
   std::span<float> keys, values;
 };
@@ -86,7 +92,8 @@ class Backend {
   virtual MemoryUse memory() const = 0;
   virtual ScheduleId add_schedule(Schedule schedule) = 0;
 
-  // A cache holds one ring of keys and values for each layer. Its contents start undefined.
+  // A cache holds one ring of keys and values for each layer, and the codec's memory. Its contents
+  // start undefined.
   virtual CacheId create_cache() = 0;
   virtual void destroy_cache(CacheId cache) = 0;
   virtual KeyForm key_form() const = 0;
@@ -94,7 +101,22 @@ class Backend {
   virtual void write_cache(CacheId cache, int layer, int slot, std::span<const float> keys,
                            std::span<const float> values) = 0;
 
-  // Runs every pass for a batch of any size from 1. Of a cache it changes only the write slots.
+  // A back end that refuses programs with a codec needs none of these three.
+  // One step's video to a latent. `fresh` clears the encoder's memory first.
+  virtual std::vector<float> encode(CacheId /*cache*/, std::span<const float> /*video*/,
+                                    bool /*fresh*/) {
+    throw std::logic_error("this back end has no codec");
+  }
+  // The decoder's memory; see memory_size().
+  virtual std::vector<float> read_decoder(CacheId /*cache*/) {
+    throw std::logic_error("this back end has no codec");
+  }
+  virtual void write_decoder(CacheId /*cache*/, std::span<const float> /*memory*/) {
+    throw std::logic_error("this back end has no codec");
+  }
+
+  // Runs every pass for a batch of any size from 1. Of a cache it changes only the write slots and
+  // the decoder's memory, which frame 0 clears and primes.
   virtual StepOutput step(const StepBatch& batch) = 0;
   // The same work, timed by kind of operation.
   virtual std::vector<OperationTime> profile(const StepBatch& batch) = 0;

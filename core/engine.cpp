@@ -12,11 +12,12 @@
 namespace worldgen {
 namespace {
 
-void check_sampling(const Sampling& sampling) {
+void check_sampling(const Model& model, const Sampling& sampling) {
   if (sampling.steps < 1 || sampling.steps > kMaxSteps) {
     throw InputError(fmt::format("steps is {}; it must be 1 to {}", sampling.steps, kMaxSteps));
   }
   if (!std::isfinite(sampling.guidance)) throw InputError("guidance must be a finite number");
+  model.check(sampling);
 }
 
 size_t lane_count(const Sampling& sampling) { return sampling.guided() ? 2 : 1; }
@@ -35,7 +36,7 @@ World::World(Engine& engine, const WorldState& state)
       seed_(state.seed),
       steps_generated_(state.steps_generated),
       sampling_(state.sampling) {
-  check_sampling(sampling_);
+  check_sampling(engine.model(), sampling_);
   if (state.lanes.size() != lane_count(sampling_)) {
     throw InputError(fmt::format("the state has {} lanes, but guidance {} needs {}",
                                  state.lanes.size(), sampling_.guidance, lane_count(sampling_)));
@@ -55,7 +56,7 @@ void World::add_lane() {
 }
 
 void World::set_sampling(Sampling sampling) {
-  check_sampling(sampling);
+  check_sampling(engine_->model(), sampling);
   if (lanes_.size() < lane_count(sampling)) {
     const CacheState first = lanes_.front()->save();
     add_lane();
@@ -67,6 +68,7 @@ void World::set_sampling(Sampling sampling) {
 
 void World::reset() {
   steps_generated_ = 0;
+  prompted_last_ = false;
   for (const auto& lane : lanes_) lane->reset();
 }
 
@@ -103,6 +105,14 @@ void Engine::check(Action action) const {
     throw InputError(fmt::format("action {} does not exist; this model has 0 to {}", action.id,
                                  model_->action_count() - 1));
   }
+  if (action.controls == Controls{}) return;
+  if (!model_->program().controls) throw InputError("this model takes no keyboard or mouse");
+  for (int button = model_->button_count(); button < kMaxButtons; ++button) {
+    if (action.controls.held(button)) {
+      throw InputError(fmt::format("button {} does not exist; this model has 0 to {}", button,
+                                   model_->button_count() - 1));
+    }
+  }
 }
 
 ScheduleId Engine::schedule_for(const Sampling& sampling) {
@@ -123,8 +133,8 @@ std::vector<Engine::Group> Engine::group(std::span<const StepRequest> requests) 
     if (world.engine_ != this || !seen.insert(&world).second) {
       throw std::logic_error("a step takes each of the engine's own worlds at most once");
     }
-    if (!request.noise.empty() && request.noise.size() != model_->frame_shape().size()) {
-      throw std::logic_error("noise must have the shape of a frame");
+    if (!request.noise.empty() && request.noise.size() != model_->sample_shape().size()) {
+      throw std::logic_error("noise must have the shape of a sample");
     }
     check(request.action);
 
@@ -148,27 +158,46 @@ std::vector<Engine::Group> Engine::group(std::span<const StepRequest> requests) 
 
 void Engine::step(std::span<const StepRequest> requests, const FrameCallback& on_frame) {
   const size_t size = model_->frame_shape().size();
+  const auto frames = static_cast<size_t>(model_->frames_per_step());
   for (const Group& members : group(requests)) {
     const StepOutput output = backend_->step(members.batch());
     for (const size_t request : members.requests) {
       World& world = *requests[request].world;
       ++world.steps_generated_;
+      world.prompted_last_ = false;
       for (const auto& lane : world.lanes_) lane->commit();
     }
-    for (size_t i = 0; i < members.requests.size(); ++i) {
-      on_frame(members.requests[i],
-               {output.values.subspan(i * size, size), output.pixels.subspan(i * size, size)});
+    const size_t latent = output.latents.size() / members.requests.size();
+    for (size_t i = 0; i < members.requests.size() * frames; ++i) {
+      on_frame(members.requests[i / frames],
+               {output.values.subspan(i * size, size), output.pixels.subspan(i * size, size),
+                output.latents.subspan(i / frames * latent, latent)});
     }
   }
 }
 
+std::vector<float> Engine::encode(World& world, std::span<const float> frames) {
+  const size_t size = model_->program().codec->video.size();
+  std::vector<float> latents;
+  for (size_t first = 0; first < frames.size(); first += size) {
+    const bool fresh = !std::exchange(world.prompted_last_, true);
+    const std::vector<float> latent =
+        backend_->encode(world.cache().id(), frames.subspan(first, size), fresh);
+    latents.insert(latents.end(), latent.begin(), latent.end());
+  }
+  return latents;
+}
+
 void Engine::prompt(World& world, std::span<const float> frames, std::span<const Action> actions) {
-  const size_t size = model_->frame_shape().size();
-  if (world.engine_ != this || frames.size() != actions.size() * size) {
-    throw std::logic_error("a prompt needs one of the engine's worlds and one action a frame");
+  const size_t count_of_frames = actions.size() * static_cast<size_t>(model_->frames_per_step());
+  if (world.engine_ != this || frames.size() != count_of_frames * model_->frame_shape().size()) {
+    throw std::logic_error("a prompt needs one of the engine's worlds and one action a step");
   }
   for (const Action action : actions) check(action);
   if (!prompt_schedule_) prompt_schedule_ = backend_->add_schedule(model_->prompt_schedule());
+  const size_t size = model_->sample_shape().size();
+  std::vector<float> latents;
+  if (model_->program().codec) frames = latents = encode(world, frames);
 
   while (!actions.empty()) {
     const size_t count =

@@ -46,19 +46,21 @@ class World {
   uint64_t seed_ = 0;
   uint64_t steps_generated_ = 0;
   Sampling sampling_;
+  bool prompted_last_ = false;  // so the encoder's memory leads up to the next frame
   std::vector<std::unique_ptr<KvCache>> lanes_;  // the second, if guided, always has action 0
 };
 
 struct StepRequest {
   World* world = nullptr;
   Action action;
-  std::span<const float> noise = {};  // [H, W, C]; empty for seeded noise
+  std::span<const float> noise = {};  // shaped like the sample; empty for seeded noise
 };
 
 // [H, W, C], valid during the callback.
 struct FrameView {
-  std::span<const float> values;  // nominally in [−1, 1], unclamped
+  std::span<const float> values;  // nominally in [−1, 1]; only a codec clamps them
   std::span<const uint8_t> pixels;
+  std::span<const float> latent = {};  // that it was decoded from, if any
 };
 
 using FrameCallback = std::function<void(size_t request, const FrameView& frame)>;
@@ -76,10 +78,12 @@ class Engine {
   Cost step_cost(const Sampling& sampling) const;
 
   // Generates and commits one model step for each request; a world may appear once. Worlds with
-  // like settings run as one batch, so frames may arrive out of request order.
+  // like settings run as one batch, so frames may arrive out of request order. Each request
+  // gets Model::frames_per_step() frames, in order.
   void step(std::span<const StepRequest> requests, const FrameCallback& on_frame);
-  // Appends given frames [actions.size(), H, W, C] to a world's history. Those that fit the window
-  // take one frame-causal pass. Any split into calls gives the same result.
+  // Appends given frames [actions.size(), frames a step, H, W, C] to a world's history. Those that
+  // fit the window take one frame-causal pass. Any split into calls gives the same result. An
+  // encoder starts afresh after a generated step, and in a world made from a state.
   void prompt(World& world, std::span<const float> frames, std::span<const Action> actions);
   // Times a step by operation, and commits nothing. The worlds must share their settings.
   std::vector<OperationTime> profile(std::span<const StepRequest> requests);
@@ -91,6 +95,7 @@ class Engine {
   std::vector<Group> group(std::span<const StepRequest> requests);
   ScheduleId schedule_for(const Sampling& sampling);
   void check(Action action) const;
+  std::vector<float> encode(World& world, std::span<const float> frames);
 
   std::shared_ptr<const Model> model_;
   std::unique_ptr<Backend> backend_;

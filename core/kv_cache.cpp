@@ -16,7 +16,7 @@ namespace {
 constexpr int64_t kMaxFrames = int64_t{1} << 36;
 
 size_t slot_size(const Program& program) {
-  return static_cast<size_t>(program.tokens) * static_cast<size_t>(program.attention_width());
+  return static_cast<size_t>(program.tokens) * static_cast<size_t>(program.cache_width());
 }
 
 int longest_window(const Program& program) {
@@ -33,7 +33,7 @@ void rotate_keys(const Program& program, std::optional<int64_t> from, std::optio
                  std::span<float> keys) {
   if (from == to) return;
   const std::vector<double>& frequencies = program.rotation.frequencies;
-  const auto width = static_cast<size_t>(program.attention_width());
+  const auto width = static_cast<size_t>(program.cache_width());
   for (int token = 0; token < program.tokens; ++token) {
     const auto position = [&](std::optional<int64_t> frame) {
       return frame ? *frame * program.tokens + token : 0;
@@ -53,8 +53,20 @@ void rotate_keys(const Program& program, std::optional<int64_t> from, std::optio
   }
 }
 
-// How many frames each layer of a sound state holds.
-int checked_held_frames(const Program& program, const CacheState& state) {
+// Whether the held frames mean the same after the count of frames is changed.
+bool can_renumber(const Program& program) {
+  const auto is_plain = [window = longest_window(program)](const RingShape& ring) {
+    return ring.window == window && ring.stride == 1;
+  };
+  return !program.rotation.absolute() && std::ranges::all_of(program.rings, is_plain);
+}
+
+// The ring that a layer had when the state was saved.
+RingShape saved_ring(const Program& program, const CacheState& state, int layer) {
+  return can_renumber(program) ? RingShape{.window = state.window} : program.ring_of(layer);
+}
+
+void check_state(const Program& program, const CacheState& state) {
   if (state.window < 1 || state.frames_committed < 0 || state.frames_committed > kMaxFrames) {
     throw InputError(fmt::format("the state has an impossible window ({}) or frame count ({})",
                                  state.window, state.frames_committed));
@@ -63,19 +75,31 @@ int checked_held_frames(const Program& program, const CacheState& state) {
     throw InputError(fmt::format("the state has {} layers, but the model has {}",
                                  state.layers.size(), program.layers.size()));
   }
-  if (state.key_form == KeyForm::kRotated && program.rotation.frequencies.empty()) {
-    throw InputError("the state has rotated keys, which this model's positions do not allow");
+  const bool rotated = state.key_form == KeyForm::kRotated;
+  if (program.rotation.absolute() ? !rotated : rotated && program.rotation.frequencies.empty()) {
+    throw InputError(fmt::format("the state has {} keys, which this model's positions do not allow",
+                                 rotated ? "rotated" : "unpositioned"));
   }
-  const int held = held_frames({.window = state.window}, state.frames_committed);
-  const size_t expected = static_cast<size_t>(held) * slot_size(program);
+  if (!can_renumber(program) && state.window != longest_window(program)) {
+    throw InputError(fmt::format("the state has the window {}, but this model needs {}",
+                                 state.window, longest_window(program)));
+  }
+  const size_t memory =
+      program.codec && state.frames_committed > 0 ? memory_size(program.codec->decoder) : 0;
+  if (state.decoder.size() != memory) {
+    throw InputError(fmt::format("the state has {} values for the decoder, but this model has {}",
+                                 state.decoder.size(), memory));
+  }
+  int index = 0;
   for (const LayerState& layer : state.layers) {
+    const int held = held_frames(saved_ring(program, state, index++), state.frames_committed);
+    const size_t expected = static_cast<size_t>(held) * slot_size(program);
     if (layer.keys.size() != expected || layer.values.size() != expected) {
       throw InputError(fmt::format(
           "a layer of the state has {} keys and {} values, but {} frames of this model have {}",
           layer.keys.size(), layer.values.size(), held, expected));
     }
   }
-  return held;
 }
 
 }  // namespace
@@ -99,6 +123,7 @@ LaneStep KvCache::lane(Action action, int clip_index) const {
   LaneStep step;
   step.cache = id_;
   step.action = action.id;
+  step.controls = action.controls;
   step.frame = frames_ + clip_index;
   step.continues_clip = clip_index > 0;
   for (size_t ring = 0; ring < program_.rings.size(); ++ring) {
@@ -126,24 +151,26 @@ CacheState KvCache::save() const {
                            std::span(saved.values).subspan(offset, size)});
     }
   }
+  if (program_.codec && frames_ > 0) state.decoder = backend_.read_decoder(id_);
   return state;
 }
 
 void KvCache::restore(const CacheState& state) {
   const int window = longest_window(program_);
-  for (const RingShape& ring : program_.rings) {
-    if (ring.window != window || ring.stride != 1) {
-      throw std::logic_error("restoring needs every layer to hold the same run of frames");
-    }
-  }
-  const int saved_frames = checked_held_frames(program_, state);
+  check_state(program_, state);
   // Slots follow from the frame count, so under another window the count starts afresh.
-  frames_ = state.window == window ? state.frames_committed : std::min(saved_frames, window - 1);
+  frames_ =
+      state.window == window
+          ? state.frames_committed
+          : std::min(held_frames({.window = state.window}, state.frames_committed), window - 1);
+  if (!state.decoder.empty()) backend_.write_decoder(id_, state.decoder);
 
   const size_t size = slot_size(program_);
   std::vector<float> keys(size);
   for (int layer = 0; layer < static_cast<int>(program_.layers.size()); ++layer) {
     const LayerState& saved = state.layers[static_cast<size_t>(layer)];
+    const int saved_frames =
+        held_frames(saved_ring(program_, state, layer), state.frames_committed);
     for (int place = 0; place < frames_held(layer); ++place) {
       const int age = frames_held(layer) - place;
       const size_t offset = static_cast<size_t>(saved_frames - age) * size;

@@ -27,10 +27,12 @@ class KvCache {
   LaneStep lane(Action action, int clip_index = 0) const;
   // Keeps what the last pass wrote, in all layers, and evicts the oldest frames of full rings.
   void commit(int frames = 1);
+  CacheId id() const { return id_; }
   void reset() { frames_ = 0; }
 
   CacheState save() const;
-  // Converts between key forms. Under another window it keeps the newest frames that fit.
+  // Converts between key forms. Under another window it keeps the newest frames that fit, if
+  // all layers have the same plain ring and positions are relative.
   // Throws InputError if the state does not fit the model.
   void restore(const CacheState& state);
 

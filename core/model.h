@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "core/controls.h"
 #include "core/program.h"
 
 namespace worldgen {
@@ -26,8 +27,10 @@ struct Sampling {
 // With one step, the only denoising pass sees pure noise.
 inline Commit default_commit(int steps) { return steps == 1 ? Commit::kClean : Commit::kLastStep; }
 
+// A model takes an id or, if its program has controls, a reading of those.
 struct Action {
   int32_t id = 0;
+  Controls controls = {};
 
   bool operator==(const Action&) const = default;
 };
@@ -47,11 +50,23 @@ class Model {
   virtual ~Model() = default;
 
   virtual const Program& program() const = 0;
-  virtual FrameShape frame_shape() const = 0;
+  virtual FrameShape frame_shape() const = 0;  // of video
   virtual Schedule generation_schedule(int steps, Commit commit) const = 0;
   virtual Schedule prompt_schedule() const = 0;
 
+  // Throws InputError for settings that the model cannot sample with.
+  virtual void check(const Sampling& /*sampling*/) const {}
+
   int action_count() const { return program().actions; }
+  int button_count() const {
+    return program().controls ? program().buffer(*program().controls).channels - kControlAxes : 0;
+  }
+  int frames_per_step() const { return program().codec ? program().codec->video.frames : 1; }
+  // Of what is denoised: a frame or a latent.
+  FrameShape sample_shape() const {
+    const BufferShape& sample = program().buffer(program().sample);
+    return {sample.height, sample.width, sample.channels};
+  }
 };
 
 }  // namespace worldgen

@@ -4,6 +4,34 @@
 
 namespace worldgen {
 
+size_t Dense::stored_bytes() const {
+  size_t bytes = weight.bytes().size();
+  for (const Tensor& part : more_rows) bytes += part.bytes().size();
+  return bytes;
+}
+
+void Dense::read_row(size_t output, size_t first, std::span<float> out) const {
+  const Tensor* part = &weight;
+  for (size_t next = 0; output >= static_cast<size_t>(part->shape()[0]); ++next) {
+    output -= static_cast<size_t>(part->shape()[0]);
+    part = &more_rows.at(next);
+  }
+  part->read_floats(output * static_cast<size_t>(inputs()) + first, out);
+}
+
+std::vector<const Dense*> dense_layers(const Operation& operation) {
+  using Layers = std::vector<const Dense*>;
+  Layers layers = std::visit(Overloaded{[](const Convolution& op) { return Layers{&op.filter}; },
+                                        [](const Attend&) { return Layers{}; },
+                                        [](const GatedLinear& op) {
+                                          return Layers{&op.value, &op.gate};
+                                        },
+                                        [](const auto& op) { return Layers{&op.dense}; }},
+                             operation);
+  std::erase_if(layers, [](const Dense* layer) { return layer->empty(); });
+  return layers;
+}
+
 std::string_view operation_name(const Operation& operation) {
   return std::visit(Overloaded{[](const Convolution&) { return "convolution"; },
                                [](const PatchEmbed&) { return "patch_embed"; },

@@ -4,6 +4,7 @@
 // frame of one world under one action, and its result never depends on the other lanes.
 
 #include <optional>
+#include <span>
 #include <string_view>
 #include <variant>
 #include <vector>
@@ -16,16 +17,24 @@ using BufferId = int;  // index into Program::buffers
 
 // y = weight · x + bias
 struct Dense {
-  Tensor weight;            // [outputs, inputs], of any floating type
-  std::vector<float> bias;  // [outputs]
+  Tensor weight;                       // [outputs, inputs], of any floating type
+  std::vector<float> bias;             // [outputs]
+  std::vector<Tensor> more_rows = {};  // of the weight, if it is stored as several matrices
+  bool in_place = false;               // host memory is to hold no copy of the weight
 
-  int outputs() const { return static_cast<int>(weight.shape()[0]); }
+  bool empty() const { return bias.empty(); }
+  int outputs() const { return static_cast<int>(bias.size()); }
   int inputs() const { return static_cast<int>(weight.shape()[1]); }
+  size_t weight_count() const { return empty() ? 0 : bias.size() * static_cast<size_t>(inputs()); }
+  size_t stored_bytes() const;
+  // Converts one output's weights, from input `first` on.
+  void read_row(size_t output, size_t first, std::span<float> out) const;
 };
 
 enum class NormKind {
   kRms,    // x / sqrt(mean(x²) + epsilon)
   kLayer,  // the same, after subtracting the mean
+  kNone,   // x; not for heads
 };
 
 // norm(row) * scale + shift. Learned weights are already folded into the two vectors.
@@ -34,6 +43,7 @@ struct ModulatedNorm {
   float epsilon = 0;
   int scale = 0;  // offsets into the lane's row of Pass::modulation
   int shift = 0;
+  bool silu = false;  // of the result
 };
 
 // Normalises over all pixels and a run of channels, then applies a weight and bias per channel.
@@ -65,8 +75,9 @@ struct PatchEmbed {
 struct ProjectQkv {
   BufferId input = 0, queries = 0;
   ModulatedNorm norm;
-  Dense dense;    // outputs: all heads of q, then of k, then of v
-  int layer = 0;  // index into Program::layers
+  Dense dense;          // outputs: all heads of q, then of k, then of v
+  int layer = 0;        // index into Program::layers
+  float value_mix = 0;  // v += value_mix · (v₀ − v), where v₀ is what layer 0 wrote in this pass
 };
 
 // softmax(logit_scale · q·k) · v for each head, over every token of the visible slots.
@@ -75,11 +86,13 @@ struct Attend {
   int layer = 0;
 };
 
-// output = value(u) * SiLU(gate(u)), where u = norm(input).
+// output = value(u) * SiLU(gate(u) + gate_bias), where u = norm(input). Either layer may be empty,
+// which leaves its factor out.
 struct GatedLinear {
   BufferId input = 0, output = 0;
   ModulatedNorm norm;
   Dense value, gate;
+  std::optional<BufferId> gate_bias = {};  // one row, for every token
 };
 
 // residual += gate * dense(input)
@@ -101,6 +114,7 @@ using Operation =
     std::variant<Convolution, PatchEmbed, ProjectQkv, Attend, GatedLinear, ResidualLinear, Unpatch>;
 
 std::string_view operation_name(const Operation& operation);
+std::vector<const Dense*> dense_layers(const Operation& operation);  // those that are not empty
 BufferId written_buffer(const Operation& operation);
 
 }  // namespace worldgen

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <vector>
 
+#include "core/codec.h"
 #include "core/operations.h"
 #include "core/ring.h"
 
@@ -39,6 +41,13 @@ struct Rotation {
   // Radians a row for each pair, set only if the tables are these sinusoids and norms come first.
   // Logits then depend on distance alone, and a reduced-precision back end may rotate keys once.
   std::vector<double> frequencies;
+
+  // In place of all the above, a token may have the angles token_angles + frame · frame_angles,
+  // summed in double precision. Norms then come first, and every back end rotates keys once.
+  std::vector<double> token_angles;  // [tokens, head_size / 2]
+  std::vector<double> frame_angles;  // [head_size / 2]
+
+  bool absolute() const { return !frame_angles.empty(); }
 };
 
 constexpr int kMaxRings = 2;
@@ -46,14 +55,20 @@ constexpr int kMaxRings = 2;
 // One pass of a model, from a noisy sample to its velocity, as a flat list of operations.
 struct Program {
   std::vector<BufferShape> buffers;
-  BufferId sample = 0;    // read by the first operation
-  BufferId velocity = 0;  // written by the last; shaped like the sample
+  BufferId sample = 0;
+  BufferId velocity = 0;  // written by the last operation; shaped like the sample
   std::vector<Operation> operations;
   size_t cache_operations = 0;  // this many of them are enough to fill the cache
+  // One row, which holds the lane's Controls. The first `control_operations` depend on it alone, so
+  // only the first pass of a step runs them.
+  std::optional<BufferId> controls;
+  size_t control_operations = 0;
+  std::optional<Codec> codec;  // makes the sample a latent
 
-  int tokens = 0;  // of one frame
-  int heads = 0;
-  int head_size = 0;  // even
+  int tokens = 0;       // of one frame
+  int heads = 0;        // of queries
+  int query_group = 1;  // this many consecutive ones share a head of keys and values
+  int head_size = 0;    // even
   std::vector<RingShape> rings;
   std::vector<AttentionLayer> layers;
   Rotation rotation;
@@ -65,6 +80,8 @@ struct Program {
   const AttentionLayer& layer(int index) const { return layers[static_cast<size_t>(index)]; }
   RingShape ring_of(int index) const { return rings[static_cast<size_t>(layer(index).ring)]; }
   int attention_width() const { return heads * head_size; }
+  int cache_heads() const { return heads / query_group; }
+  int cache_width() const { return cache_heads() * head_size; }
 };
 
 // One run of the program at one noise level.
@@ -72,8 +89,8 @@ struct Pass {
   std::vector<float> modulation;  // [actions, modulation_width]
   // A denoising pass ends with sample += step_size · velocity.
   float step_size = 0;
-  // A cache pass reads the sample clamped to [−1, 1], runs only Program::cache_operations and
-  // leaves the sample as it was.
+  // A cache pass reads the sample, clamped to [−1, 1] unless it is a latent. It runs only
+  // Program::cache_operations and leaves the sample as it was.
   bool cache_only = false;
 };
 

@@ -8,7 +8,7 @@
 
 namespace worldgen {
 
-// One layer's held frames, oldest first; each is [frames, tokens, heads, head_size].
+// One layer's held frames, oldest first; each is [frames, tokens, cache heads, head_size].
 struct LayerState {
   std::vector<float> keys, values;
 
@@ -20,6 +20,7 @@ struct CacheState {
   int window = 1;  // the longest of the model's, when saved
   KeyForm key_form = KeyForm::kUnpositioned;
   std::vector<LayerState> layers;
+  std::vector<float> decoder = {};  // its memory, if there is a codec and a frame was committed
 
   bool operator==(const CacheState&) const = default;
 };

@@ -1,6 +1,7 @@
 // The operations that write and read the cache.
 
 #include <algorithm>
+#include <cmath>
 
 #include "core/cpu/linear.h"
 #include "core/cpu/stage.h"
@@ -44,9 +45,10 @@ class QkvStage : public Stage {
   // lanes like cached keys, so the same kernels and the same rotation table serve both.
   void finish_heads(Lane& lane, size_t head, Range tokens, size_t index) const {
     const Kernels& kernels = machine_.kernels;
-    const size_t size = machine_.program.head_size, width = machine_.program.attention_width();
+    const Program& program = machine_.program;
+    const size_t size = program.head_size;
     const size_t column = index % kernels.panel;
-    const HeadCache cache = machine_.cache_layout.head(lane.cache, op_.layer, head);
+    const float* rotation = lane.rotations[layer_.ring] + 2 * (index - column) * size;
     const Rows qkv = linear_.projected(lane).from(tokens.first, head * size);
     float* panel = thread_scratch(size * kernels.panel);
     const Rows heads = {panel + column, kernels.panel};
@@ -54,15 +56,34 @@ class QkvStage : public Stage {
 
     transpose(qkv, tokens.count, size, heads);
     if (layer_.norm_first) kernels.norm_heads(layer_.query_norm, panel);
-    kernels.rotate_heads(lane.rotations[layer_.ring] + 2 * (index - column) * size, size, panel);
+    kernels.rotate_heads(rotation, size, panel);
     if (!layer_.norm_first) kernels.norm_heads(layer_.query_norm, panel);
     transpose(heads, size, tokens.count, lane.buffers[op_.queries].from(tokens.first, head * size));
 
-    transpose(qkv.from(0, width), tokens.count, size, heads);
+    if (head % program.query_group != 0) return;
+    const size_t shared = head / program.query_group;
+    const HeadCache cache = machine_.cache_layout.head(lane.cache, op_.layer, shared);
+    const Rows new_keys =
+        linear_.projected(lane).from(tokens.first, program.attention_width() + shared * size);
+    transpose(new_keys, tokens.count, size, heads);
     if (layer_.norm_first) kernels.norm_heads(layer_.key_norm, panel);
+    if (program.rotation.absolute()) kernels.rotate_heads(rotation, size, panel);
     const Rows keys = cache.key(index);
     for (size_t i = 0; i < size; ++i) std::copy_n(heads[i], tokens.count, keys[i]);
-    for (size_t i = 0; i < tokens.count; ++i) cache.write_value(index + i, qkv[i] + 2 * width);
+    const Rows values = new_keys.from(0, program.cache_width());
+    if (op_.value_mix != 0) mix_values(lane, shared, tokens, values);
+    for (size_t i = 0; i < tokens.count; ++i) cache.write_value(index + i, values[i]);
+  }
+
+  void mix_values(Lane& lane, size_t head, Range tokens, Rows values) const {
+    const size_t slot = lane.step.rings[machine_.program.layer(0).ring].write_slot;
+    const HeadCache cache = machine_.cache_layout.head(lane.cache, 0, head);
+    const Rows first = cache.values.from(slot * linear_.tokens() + tokens.first);
+    for (size_t token = 0; token < tokens.count; ++token) {
+      for (size_t i = 0; i < cache.head_size; ++i) {
+        values[token][i] += op_.value_mix * (first[token][i] - values[token][i]);
+      }
+    }
   }
 
   const Machine& machine_;
@@ -87,7 +108,9 @@ class AttendStage : public Stage {
     wave.for_each(heads * parts, [&](Lane& lane, size_t task) {
       const size_t head = task / parts;
       const Range rows = even_part(tokens, parts, task % parts);
-      const HeadCache cache = machine_.cache_layout.head(lane.cache, op_.layer, head);
+      const HeadCache cache =
+          machine_.cache_layout.head(lane.cache, op_.layer, head / program.query_group);
+      const float* rotation = program.rotation.absolute() ? nullptr : lane.rotations[layer.ring];
       machine_.kernels.attend({.queries = lane.buffers[op_.queries].from(rows.first, head * size),
                                .out = lane.buffers[op_.output].from(rows.first, head * size),
                                .rows = rows.count,
@@ -95,7 +118,7 @@ class AttendStage : public Stage {
                                .visible = lane.step.rings[layer.ring].visible_slots * tokens,
                                .keys = cache.keys,
                                .values = cache.values,
-                               .rotation = lane.rotations[layer.ring],
+                               .rotation = rotation,
                                .layer = &layer});
     });
   }
@@ -104,6 +127,28 @@ class AttendStage : public Stage {
   const Machine& machine_;
   const Attend& op_;
 };
+
+// Cached keys are never turned again, so only the write slots need their part of the tables.
+void fill_absolute_rotations(const Machine& machine, const Wave& wave) {
+  const Program& program = machine.program;
+  const size_t tokens = program.tokens, size = program.head_size, panel = machine.kernels.panel;
+  wave.for_each(tokens, [&](Lane& lane, size_t token) {
+    for (size_t pair = 0; pair < size / 2; ++pair) {
+      const double angle =
+          program.rotation.token_angles[token * size / 2 + pair] +
+          static_cast<double>(lane.step.frame) * program.rotation.frame_angles[pair];
+      const auto cos = static_cast<float>(std::cos(angle)),
+                 sin = static_cast<float>(std::sin(angle));
+      for (size_t ring = 0; ring < program.rings.size(); ++ring) {
+        const size_t index = lane.step.rings[ring].write_slot * tokens + token;
+        const size_t column = index % panel;
+        const Rows table = {lane.rotations[ring] + 2 * (index - column) * size, 2 * panel};
+        table[2 * pair][column] = table[2 * pair + 1][column] = cos;
+        table[2 * pair][column + panel] = table[2 * pair + 1][column + panel] = sin;
+      }
+    }
+  });
+}
 
 }  // namespace
 
@@ -117,6 +162,7 @@ std::unique_ptr<Stage> make_stage(const Machine& machine, const Attend& operatio
 
 void arrange_rotations(const Machine& machine, const Wave& wave) {
   const Program& program = machine.program;
+  if (program.rotation.absolute()) return fill_absolute_rotations(machine, wave);
   const size_t tokens = program.tokens, size = program.head_size, panel = machine.kernels.panel;
   for (size_t ring = 0; ring < program.rings.size(); ++ring) {
     const size_t panels = machine.cache_layout.capacity(program.rings[ring]) / panel;

@@ -15,7 +15,7 @@ CacheLayout::CacheLayout(const Program& program, const Kernels& kernels)
       value_width_(round_up(head_size_, kernels.vector)) {
   for (const AttentionLayer& layer : program.layers) {
     const size_t head = capacity(program.rings[layer.ring]) * (head_size_ + value_width_);
-    layer_starts_.push_back(layer_starts_.back() + head * program.heads);
+    layer_starts_.push_back(layer_starts_.back() + head * program.cache_heads());
   }
 }
 

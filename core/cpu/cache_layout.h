@@ -9,7 +9,7 @@ namespace worldgen::cpu {
 
 // One head's ring. Token t of slot s has the index s · tokens + t, so slots leave no gaps.
 struct HeadCache {
-  float* keys = nullptr;  // panels of [head_size, index], unpositioned
+  float* keys = nullptr;  // panels of [head_size, index], in the back end's form
   Rows values;            // [index, head_size padded to vectors]
   size_t head_size = 0, panel = 0;
 

@@ -3,9 +3,12 @@
 #include <algorithm>
 #include <chrono>
 #include <map>
+#include <optional>
 #include <string_view>
 #include <utility>
 
+#include "core/cpu/codec_runner.h"
+#include "core/cpu/footprint.h"
 #include "core/cpu/host.h"
 #include "core/cpu/stage.h"
 #include "core/noise.h"
@@ -44,8 +47,11 @@ class CpuBackend : public Backend {
       : program_(program),
         frame_(program.buffer(program.sample)),
         machine_{program, kernels, CacheLayout(program, kernels)},
+        footprint_(footprint_of(machine_)),
         pool_(threads),
         stages_(program.operations.size()) {
+    check_fits(footprint_, available_memory());
+    if (program.codec) codec_.emplace(machine_, pool_);
     pool_.for_each(stages_.size(), [&](size_t i) {
       stages_[i] =
           std::visit([&](const auto& operation) { return make_stage(machine_, operation); },
@@ -64,12 +70,17 @@ class CpuBackend : public Backend {
 
   MemoryUse memory() const override {
     MemoryUse use;
+    use.weights = footprint_.weights_in_place + (codec_ ? codec_->weight_bytes() : 0);
     for (const auto& stage : stages_) use.weights += stage->weight_bytes;
-    use.per_cache = machine_.cache_layout.floats() * sizeof(float);
+    use.per_cache = footprint_.cache;
     use.caches = caches_.size() * use.per_cache;
     use.per_lane_scratch = lanes_.front().memory.bytes();
-    use.scratch = lanes_.size() * use.per_lane_scratch;
-    use.available = available_memory();
+    use.scratch = lanes_.size() * use.per_lane_scratch + footprint_.codec_scratch;
+    if (codec_) use.per_lane_scratch += footprint_.video;
+    // The system counts mapped files and untouched pages as available.
+    const size_t available = available_memory();
+    use.available =
+        available - std::min(available, footprint_.weights_in_place + footprint_.codec_scratch);
     return use;
   }
 
@@ -83,12 +94,14 @@ class CpuBackend : public Backend {
   }
 
   CacheId create_cache() override {
-    caches_.emplace(next_cache_, Floats(machine_.cache_layout.floats()));
+    caches_.emplace(next_cache_, Floats(footprint_.cache / sizeof(float)));
     return next_cache_++;
   }
 
   void destroy_cache(CacheId cache) override { caches_.erase(cache); }
-  KeyForm key_form() const override { return KeyForm::kUnpositioned; }
+  KeyForm key_form() const override {
+    return program_.rotation.absolute() ? KeyForm::kRotated : KeyForm::kUnpositioned;
+  }
 
   void read_cache(CacheId cache, int layer, int slot, CacheSlot out) override {
     for_slot(cache, layer, slot, [&](const HeadCache& head, size_t index, size_t offset) {
@@ -107,14 +120,29 @@ class CpuBackend : public Backend {
     });
   }
 
+  std::vector<float> encode(CacheId cache, std::span<const float> video, bool fresh) override {
+    const std::span<float> memory = encoder_memory(cache);
+    if (fresh) std::ranges::fill(memory, 0.0F);
+    return codec_->encode(video, memory);
+  }
+
+  std::vector<float> read_decoder(CacheId cache) override {
+    const std::span<const float> memory = decoder_memory(cache);
+    return {memory.begin(), memory.end()};
+  }
+
+  void write_decoder(CacheId cache, std::span<const float> memory) override {
+    std::ranges::copy(memory, decoder_memory(cache).begin());
+  }
+
   StepOutput step(const StepBatch& batch) override {
-    run(batch, Stopwatch(nullptr));
-    return {samples_, pixels_};
+    run(batch, Stopwatch(nullptr), true);
+    return codec_ ? StepOutput{video_, pixels_, samples_} : StepOutput{samples_, pixels_};
   }
 
   std::vector<OperationTime> profile(const StepBatch& batch) override {
     std::vector<OperationTime> times;
-    run(batch, Stopwatch(&times));
+    run(batch, Stopwatch(&times), false);
     return times;
   }
 
@@ -122,7 +150,7 @@ class CpuBackend : public Backend {
     Stopwatch stopwatch(nullptr);
     start_samples(batch);
     run_pass(batch, 0, start_wave(batch, {0, batch.worlds.size()}),
-             schedules_.at(batch.schedule).passes.front(), operations, stopwatch);
+             schedules_.at(batch.schedule).passes.front(), 0, operations, stopwatch);
   }
 
   std::vector<float> read_buffer(BufferId buffer) override {
@@ -138,6 +166,17 @@ class CpuBackend : public Backend {
   }
 
  private:
+  // A cache's one allocation holds the rings, the decoder's memory and then the encoder's.
+  std::span<float> decoder_memory(CacheId cache) {
+    return {caches_.at(cache).data() + machine_.cache_layout.floats(),
+            memory_size(program_.codec.value().decoder)};
+  }
+
+  std::span<float> encoder_memory(CacheId cache) {
+    const std::span<float> before = decoder_memory(cache);
+    return {before.data() + before.size(), memory_size(program_.codec->encoder)};
+  }
+
   Lane make_lane() const {
     ScratchSize scratch;
     for (const auto& stage : stages_) {
@@ -172,7 +211,7 @@ class CpuBackend : public Backend {
   // Calls visit(head, index in the ring, offset in [tokens, heads, head_size]).
   template <class Visit>
   void for_slot(CacheId cache, int layer, int slot, const Visit& visit) {
-    const size_t tokens = program_.tokens, heads = program_.heads;
+    const size_t tokens = program_.tokens, heads = program_.cache_heads();
     for (size_t i = 0; i < heads; ++i) {
       const HeadCache head = machine_.cache_layout.head(caches_.at(cache).data(), layer, i);
       for (size_t token = 0; token < tokens; ++token) {
@@ -181,7 +220,7 @@ class CpuBackend : public Backend {
     }
   }
 
-  void run(const StepBatch& batch, Stopwatch stopwatch) {
+  void run(const StepBatch& batch, Stopwatch stopwatch, bool advance_decoder) {
     start_samples(batch);
     // A wave of about one world a thread takes all its passes before the next starts, so scratch
     // memory does not grow with the batch. The frames of a clip must go together.
@@ -191,11 +230,17 @@ class CpuBackend : public Backend {
     for (size_t i = 0; i < waves; ++i) {
       const Range worlds = even_part(count, waves, i);
       const Wave wave = start_wave(batch, worlds);
+      size_t first = 0;
       for (const Pass& pass : schedules_.at(batch.schedule).passes) {
-        run_pass(batch, worlds.first, wave, pass,
+        run_pass(batch, worlds.first, wave, pass, std::exchange(first, program_.control_operations),
                  pass.cache_only ? program_.cache_operations : stages_.size(), stopwatch);
         if (!pass.cache_only) update_samples(batch, worlds, pass.step_size);
       }
+    }
+    if (codec_) {
+      stopwatch.lap("sampler");
+      decode(batch, advance_decoder);
+      return stopwatch.lap("decode");
     }
     pixels_.resize(samples_.size());
     for_pixels({0, count}, [&](size_t, size_t, size_t offset) {
@@ -204,6 +249,20 @@ class CpuBackend : public Backend {
       }
     });
     stopwatch.lap("sampler");
+  }
+
+  // One world after another, each on all threads, so the large pictures are held only once.
+  void decode(const StepBatch& batch, bool advance) {
+    const size_t size = program_.codec->video.size();
+    video_.resize(batch.worlds.size() * size);
+    pixels_.resize(video_.size());
+    for (size_t world = 0; world < batch.worlds.size(); ++world) {
+      const LaneStep& lane = batch.lanes[world * batch.lanes_per_world()];
+      std::vector<float> copy = advance ? std::vector<float>() : read_decoder(lane.cache);
+      codec_->decode(&samples_[world * frame_.size()], lane.frame == 0,
+                     advance ? decoder_memory(lane.cache) : copy, &video_[world * size],
+                     &pixels_[world * size]);
+    }
   }
 
   // Calls visit(world, pixel, its offset in samples_), in parallel.
@@ -239,6 +298,10 @@ class CpuBackend : public Backend {
     for (size_t i = 0; i < active_lanes_; ++i) {
       lanes_[i].step = batch.lanes[worlds.first * batch.lanes_per_world() + i];
       lanes_[i].cache = caches_.at(lanes_[i].step.cache).data();
+      if (!program_.controls) continue;
+      const int size = program_.buffer(*program_.controls).channels;
+      float* row = lanes_[i].buffers[*program_.controls][0];
+      for (int at = 0; at < size; ++at) row[at] = lanes_[i].step.controls.element(at, size);
     }
     const Wave wave = {pool_, std::span(lanes_).first(active_lanes_)};
     arrange_rotations(machine_, wave);
@@ -246,22 +309,23 @@ class CpuBackend : public Backend {
   }
 
   void run_pass(const StepBatch& batch, size_t first_world, const Wave& wave, const Pass& pass,
-                size_t operations, Stopwatch& stopwatch) {
+                size_t first, size_t operations, Stopwatch& stopwatch) {
     for (Lane& lane : wave.lanes) {
       lane.modulation =
           &pass.modulation[static_cast<size_t>(lane.step.action) * program_.modulation_width];
     }
     const size_t each = batch.lanes_per_world();
+    const bool clamps = pass.cache_only && !codec_;
     for_pixels({first_world, wave.lanes.size() / each}, [&](size_t world, size_t pixel, size_t at) {
       for (const Lane& lane : wave.lanes.subspan((world - first_world) * each, each)) {
         for (int i = 0; i < frame_.channels; ++i) {
           const float value = samples_[at + i];
-          lane.buffers[program_.sample][pixel][i] = pass.cache_only ? clamp_sample(value) : value;
+          lane.buffers[program_.sample][pixel][i] = clamps ? clamp_sample(value) : value;
         }
       }
     });
     stopwatch.lap("sampler");
-    for (size_t i = 0; i < operations; ++i) {
+    for (size_t i = first; i < operations; ++i) {
       stages_.at(i)->run(wave);
       stopwatch.lap(operation_name(program_.operations[i]));
     }
@@ -285,7 +349,9 @@ class CpuBackend : public Backend {
   const Program& program_;
   BufferShape frame_;
   Machine machine_;
+  Footprint footprint_;
   ThreadPool pool_;
+  std::optional<CodecRunner> codec_;
   std::vector<std::unique_ptr<Stage>> stages_;
   std::vector<Schedule> schedules_;
   std::map<CacheId, Floats> caches_;
@@ -293,6 +359,7 @@ class CpuBackend : public Backend {
   std::vector<Lane> lanes_;
   size_t active_lanes_ = 0;
   std::vector<float> samples_;  // [worlds, H, W, C]
+  std::vector<float> video_;    // what a codec makes of them
   std::vector<uint8_t> pixels_;
 };
 

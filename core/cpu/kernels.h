@@ -53,9 +53,10 @@ struct HeadAttention {
   ConstRows queries;  // [rows, head_size], without padding
   Rows out;           // likewise
   size_t rows = 0, head_size = 0, visible = 0;
-  const float* keys = nullptr;      // panels of [head_size, key]
-  ConstRows values;                 // [key, head_size padded to vectors]
-  const float* rotation = nullptr;  // for each panel of keys, [head_size, cos then sin, key]
+  const float* keys = nullptr;  // panels of [head_size, key]
+  ConstRows values;             // [key, head_size padded to vectors]
+  // For each panel of keys, [head_size, cos then sin, key]; null if the keys are already rotated.
+  const float* rotation = nullptr;
   const AttentionLayer* layer = nullptr;
 };
 

@@ -1,38 +1,57 @@
 #include "core/cpu/linear.h"
 
 #include <algorithm>
-#include <vector>
+#include <utility>
 
 namespace worldgen::cpu {
 
-Linear::Linear(const Machine& machine, std::initializer_list<const Dense*> layers)
+Linear::Linear(const Machine& machine, std::vector<const Dense*> layers)
     : kernels_(machine.kernels),
-      layers_(layers.size()),
-      depth_((*layers.begin())->inputs()),
-      width_(machine.padded((*layers.begin())->outputs())),
-      weights_(layers_ * width_ * depth_),
-      bias_(Floats::zeros(layers_ * width_)) {
+      layers_(std::move(layers)),
+      depth_(layers_.front()->inputs()),
+      width_(machine.padded(layers_.front()->outputs())),
+      weights_(in_place() ? 0 : layers_.size() * width_ * depth_),
+      bias_(Floats::zeros(layers_.size() * width_)) {
   const size_t panel = kernels_.panel;
-  std::vector<float> stored(panel * depth_);  // [panel, inputs]
-  float* weights = weights_.data();
   float* bias = bias_.data();
   for (size_t column = 0; column < width_; column += panel) {
-    for (const Dense* layer : layers) {
-      const size_t outputs = std::min(panel, layer->bias.size() - column);
-      if (outputs < panel) std::ranges::fill(stored, 0.0F);
-      layer->weight.read_floats(column * depth_, {stored.data(), outputs * depth_});
-      for (size_t k = 0; k < depth_; ++k) {
-        for (size_t i = 0; i < panel; ++i) *weights++ = stored[i * depth_ + k];
-      }
-      std::copy_n(&layer->bias[column], outputs, bias);
+    if (!in_place()) pack(column, weights_.data() + column * layers_.size() * depth_);
+    for (const Dense* layer : layers_) {
+      std::copy_n(&layer->bias[column], std::min(panel, layer->bias.size() - column), bias);
       bias += panel;
     }
   }
 }
 
+void Linear::pack(size_t column, float* out) const {
+  constexpr size_t kRun = 256;  // inputs at a time, so that both sides stay in the nearest cache
+  constexpr size_t kSide = 2;   // outputs at a time; every panel is a multiple of it
+  const size_t panel = kernels_.panel;
+  float stored[kSide][kRun];
+  for (const Dense* layer : layers_) {
+    for (size_t first = 0; first < depth_; first += kRun) {
+      const size_t count = std::min(kRun, depth_ - first);
+      for (size_t output = 0; output < panel; output += kSide) {
+        for (size_t i = 0; i < kSide; ++i) {
+          if (column + output + i < layer->bias.size()) {
+            layer->read_row(column + output + i, first, {stored[i], count});
+          } else {
+            std::fill_n(stored[i], count, 0.0F);
+          }
+        }
+        for (size_t k = 0; k < count; ++k) {
+          for (size_t i = 0; i < kSide; ++i) out[k * panel + output + i] = stored[i][k];
+        }
+      }
+      out += count * panel;
+    }
+  }
+}
+
 void Linear::apply(ConstRows in, Block block, Rows out, size_t layer) const {
-  const size_t panel = kernels_.panel, start = block.column * layers_ + layer * panel;
-  const float* weights = weights_.data() + start * depth_;
+  const size_t panel = kernels_.panel, start = block.column * layers_.size() + layer * panel;
+  const float* weights =
+      in_place() ? block.weights + layer * panel * depth_ : weights_.data() + start * depth_;
   kernels_.multiply({.left = in.from(block.rows.first),
                      .right = {weights, panel},
                      .out = out,
@@ -40,12 +59,12 @@ void Linear::apply(ConstRows in, Block block, Rows out, size_t layer) const {
                      .rows = block.rows.count,
                      .depth = depth_,
                      .columns = panel,
-                     .upcoming = weights + panel * depth_});
+                     .upcoming = in_place() ? weights : weights + panel * depth_});
 }
 
 NormedLinear::NormedLinear(const Machine& machine, BufferId input, const ModulatedNorm& norm,
-                           std::initializer_list<const Dense*> layers)
-    : Linear(machine, layers), machine_(machine), input_(input), norm_(norm) {}
+                           std::vector<const Dense*> layers)
+    : Linear(machine, std::move(layers)), machine_(machine), input_(input), norm_(norm) {}
 
 void NormedLinear::normalize(const Wave& wave) const {
   constexpr size_t kTaskRows = 18;

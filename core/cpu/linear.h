@@ -1,7 +1,7 @@
 #pragma once
 
 #include <cstddef>
-#include <initializer_list>
+#include <vector>
 
 #include "core/cpu/stage.h"
 
@@ -14,6 +14,7 @@ constexpr size_t kBlockRows = 72;
 struct Block {
   Range rows;
   size_t column = 0;
+  const float* weights = nullptr;  // the panel of each layer, if it was packed for this block
 };
 
 // Room for a block on its way to an activation.
@@ -25,9 +26,10 @@ struct BlockBuffer {
 
 // Dense layers of one shape as panels of [inputs, outputs], in the order in which they are read.
 // A panel stays in the first-level cache while a block's rows go by and the next is fetched.
+// Weights that stay in place are packed a panel at a time, for all lanes, whenever they are used.
 class Linear {
  public:
-  Linear(const Machine& machine, std::initializer_list<const Dense*> layers);
+  Linear(const Machine& machine, std::vector<const Dense*> layers);
 
   size_t width() const { return width_; }  // outputs, padded with zeros
   size_t bytes() const { return weights_.bytes() + bias_.bytes(); }
@@ -36,6 +38,17 @@ class Linear {
   template <class Task>
   void for_blocks(const Wave& wave, size_t rows, const Task& task) const {
     const size_t parts = divide_up(rows, kBlockRows), panels = width_ / kernels_.panel;
+    if (in_place()) {
+      return wave.pool.for_each(panels, [&](size_t i) {
+        float* weights = thread_scratch(layers_.size() * kernels_.panel * depth_);
+        pack(i * kernels_.panel, weights);
+        for (Lane& lane : wave.lanes) {
+          for (size_t part = 0; part < parts; ++part) {
+            task(lane, Block{even_part(rows, parts, part), i * kernels_.panel, weights});
+          }
+        }
+      });
+    }
     wave.for_each(parts * panels, [&](Lane& lane, size_t i) {
       task(lane, Block{even_part(rows, parts, i / panels), i % panels * kernels_.panel});
     });
@@ -45,8 +58,13 @@ class Linear {
   void apply(ConstRows in, Block block, Rows out, size_t layer = 0) const;
 
  private:
+  bool in_place() const { return layers_.front()->in_place; }
+  // Each layer's panel of the outputs from `column` on.
+  void pack(size_t column, float* out) const;
+
   const Kernels& kernels_;
-  size_t layers_, depth_, width_;
+  std::vector<const Dense*> layers_;
+  size_t depth_, width_;
   Floats weights_, bias_;
 };
 
@@ -54,7 +72,7 @@ class Linear {
 class NormedLinear : public Linear {
  public:
   NormedLinear(const Machine& machine, BufferId input, const ModulatedNorm& norm,
-               std::initializer_list<const Dense*> layers);
+               std::vector<const Dense*> layers);
 
   size_t tokens() const { return machine_.program.buffer(input_).rows(); }
   ScratchSize scratch() const { return {tokens() * machine_.stride(input_), tokens() * width()}; }

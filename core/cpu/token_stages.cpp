@@ -12,7 +12,7 @@ namespace {
 class GatedStage : public Stage {
  public:
   GatedStage(const Machine& machine, const GatedLinear& op)
-      : machine_(machine), op_(op), linear_(machine, op.input, op.norm, {&op.value, &op.gate}) {
+      : machine_(machine), op_(op), linear_(machine, op.input, op.norm, layers_of(op)) {
     scratch.inputs = linear_.scratch().inputs;
     weight_bytes = linear_.bytes();
   }
@@ -21,14 +21,30 @@ class GatedStage : public Stage {
     linear_.normalize(wave);
     linear_.for_blocks(wave, linear_.tokens(), [&](Lane& lane, Block block) {
       const Rows out = lane.buffers[op_.output].from(block.rows.first, block.column);
-      BlockBuffer gate;
-      linear_.apply(linear_.normed(lane), block, out, 0);
-      linear_.apply(linear_.normed(lane), block, gate.rows(machine_), 1);
-      machine_.kernels.multiply_by_silu(gate.rows(machine_), block.rows.count, out);
+      const bool has_value = !op_.value.empty();
+      if (has_value) linear_.apply(linear_.normed(lane), block, out, 0);
+      if (op_.gate.empty()) return;
+      BlockBuffer buffer;
+      const Rows gate = buffer.rows(machine_);
+      linear_.apply(linear_.normed(lane), block, gate, has_value ? 1 : 0);
+      if (op_.gate_bias) {
+        const float* bias = lane.buffers[*op_.gate_bias][0] + block.column;
+        for (size_t row = 0; row < block.rows.count; ++row) {
+          for (size_t i = 0; i < gate.stride; ++i) gate[row][i] += bias[i];
+        }
+      }
+      const Kernels& kernels = machine_.kernels;
+      (has_value ? kernels.multiply_by_silu : kernels.silu)(gate, block.rows.count, out);
     });
   }
 
  private:
+  static std::vector<const Dense*> layers_of(const GatedLinear& op) {
+    if (op.value.empty()) return {&op.gate};
+    if (op.gate.empty()) return {&op.value};
+    return {&op.value, &op.gate};
+  }
+
   const Machine& machine_;
   const GatedLinear& op_;
   NormedLinear linear_;

@@ -1,14 +1,8 @@
 #include "core/toy_wm/layout.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
-#include <array>
-#include <cmath>
-#include <set>
-
-#include "core/error.h"
 
 namespace worldgen::toy_wm {
 namespace {
@@ -25,8 +19,8 @@ class LayoutBuilder {
  public:
   explicit LayoutBuilder(const Spec& spec) : spec_(spec) {}
 
-  void tensor(std::string name, Shape shape) {
-    layout_.push_back({std::move(name), std::move(shape)});
+  void tensor(std::string name, Shape shape, bool holds_indices = false) {
+    layout_.push_back({std::move(name), std::move(shape), holds_indices});
   }
 
   void layer(const std::string& name, const Shape& weight) {
@@ -74,25 +68,6 @@ class LayoutBuilder {
   const Spec& spec_;
   std::vector<TensorLayout> layout_;
 };
-
-// "a; b; c; and 4 more"
-std::string first_few(const std::vector<std::string>& items) {
-  const size_t shown = std::min<size_t>(items.size(), 3);
-  const std::string text = fmt::format("{}", fmt::join(std::span(items).first(shown), "; "));
-  return shown == items.size() ? text : fmt::format("{}; and {} more", text, items.size() - shown);
-}
-
-bool all_finite(const Tensor& tensor) {
-  std::array<float, 4096> storage{};
-  for (size_t first = 0; first < tensor.size(); first += storage.size()) {
-    const std::span run(storage.data(), std::min(storage.size(), tensor.size() - first));
-    tensor.read_floats(first, run);
-    int faults = 0;  // counted without a branch, so that the loop vectorises
-    for (const float value : run) faults += std::isfinite(value) ? 0 : 1;
-    if (faults > 0) return false;
-  }
-  return true;
-}
 
 }  // namespace
 
@@ -150,50 +125,13 @@ std::vector<TensorLayout> state_dict_layout(const Spec& spec, const Variant& var
   for (const auto& [axis, rows, run] : variant.axes) {
     builder.tensor(fmt::format("rope_seq.sins_{}", axis), {1, rows, 1, run});
     builder.tensor(fmt::format("rope_seq.coss_{}", axis), {1, rows, 1, run});
-    builder.tensor(fmt::format("rope_seq.pos_{}", axis), {positions});
+    builder.tensor(fmt::format("rope_seq.pos_{}", axis), {positions}, true);
   }
   for (int block = 0; block < spec.n_blocks; ++block) builder.block(block_prefix(block));
   builder.norm("norm", width);
   builder.layer("modulation.1", {2 * width, width});
   builder.layer("unpatch.unpatch", {spec.in_channels * patch_pixels, width});
   return builder.finish();
-}
-
-void check_state_dict(const std::vector<TensorLayout>& layout, const TensorMap& weights) {
-  std::vector<std::string> misshapen;
-  std::vector<std::string> missing;
-  std::set<std::string_view> expected;
-  for (const auto& [name, shape] : layout) {
-    expected.insert(name);
-    const auto found = weights.find(name);
-    if (found == weights.end()) {
-      missing.push_back(fmt::format("{} {}", name, shape_text(shape)));
-    } else if (found->second.shape() != shape) {
-      misshapen.push_back(fmt::format("{} is {} but the config needs {}", name,
-                                      shape_text(found->second.shape()), shape_text(shape)));
-    }
-  }
-  std::vector<std::string> left_over;
-  for (const auto& [name, tensor] : weights) {
-    if (!expected.contains(name)) {
-      left_over.push_back(fmt::format("{} {}", name, shape_text(tensor.shape())));
-    }
-  }
-  std::string report;
-  if (!misshapen.empty()) report += fmt::format(" Wrong shape: {}.", first_few(misshapen));
-  if (!missing.empty()) report += fmt::format(" Missing: {}.", first_few(missing));
-  if (!left_over.empty()) report += fmt::format(" Not in this model: {}.", first_few(left_over));
-  if (!report.empty()) throw InputError("the weights do not fit the config." + report);
-
-  for (const auto& [name, tensor] : weights) {
-    if (!is_floating(tensor.dtype()) && !name.starts_with("rope_seq.pos_")) {
-      throw InputError(fmt::format("tensor {} is {}; weights must be F32, F16 or BF16", name,
-                                   dtype_name(tensor.dtype())));
-    }
-    if (!all_finite(tensor)) {
-      throw InputError(fmt::format("tensor {} holds NaN or infinity", name));
-    }
-  }
 }
 
 }  // namespace worldgen::toy_wm

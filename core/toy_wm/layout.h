@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "core/tensor.h"
+#include "core/state_dict.h"
 #include "core/toy_wm/spec.h"
 
 namespace worldgen::toy_wm {
@@ -22,18 +22,10 @@ struct Variant {
 constexpr int kStemKernel = 5;
 constexpr int kStemGroups = 32;
 
-struct TensorLayout {
-  std::string name;
-  Shape shape;
-};
-
 Variant find_variant(const Spec& spec, const TensorMap& weights);
 
 // Every tensor of a state dict that a pass reads.
 std::vector<TensorLayout> state_dict_layout(const Spec& spec, const Variant& variant);
-
-// Throws InputError if a tensor is missing, left over, of another shape or not finite.
-void check_state_dict(const std::vector<TensorLayout>& layout, const TensorMap& weights);
 
 // The names that differ between the two generations and the two stems.
 std::string block_prefix(int block);

@@ -12,21 +12,6 @@
 namespace worldgen::toy_wm {
 namespace {
 
-// [outer, rows, columns] to [outer, columns, rows].
-std::vector<float> transposed(const Tensor& tensor, size_t rows, size_t columns) {
-  std::vector<float> result(tensor.size());
-  std::vector<float> matrix(rows * columns);
-  for (size_t start = 0; start < result.size(); start += matrix.size()) {
-    tensor.read_floats(start, matrix);
-    for (size_t row = 0; row < rows; ++row) {
-      for (size_t column = 0; column < columns; ++column) {
-        result[start + column * rows + row] = matrix[row * columns + column];
-      }
-    }
-  }
-  return result;
-}
-
 // A checked state dict, with both generations' layouts normalised to those of the operations.
 class StateDict {
  public:

@@ -14,10 +14,10 @@ class Initialiser {
   Initialiser(const Spec& spec, uint64_t seed) : spec_(spec), generator_(seed) {}
 
   std::vector<float> values(const TensorLayout& tensor) {
-    const auto& [name, shape] = tensor;
+    const auto& [name, shape, holds_indices] = tensor;
     std::vector<float> result(static_cast<size_t>(element_count(shape)));
     const auto has = [&](const char* part) { return tensor.name.find(part) != std::string::npos; };
-    if (has("rope_seq.pos_")) {
+    if (holds_indices) {
       fill_positions(name.back(), result);
     } else if (has("rope_seq.")) {
       fill_sinusoids(has("sins"), static_cast<size_t>(shape.back()), result);

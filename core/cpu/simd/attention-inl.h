@@ -73,7 +73,11 @@ inline float position_keys(const HeadAttention& head, Range keys, float* out) {
   Vector longest = zero();
   for (size_t key = 0; key < keys.count; key += kPanel, out += size * kPanel) {
     const size_t offset = (keys.first + key) * size;
-    rotate_panel(head.rotation + 2 * offset, size, head.keys + offset, out);
+    if (head.rotation != nullptr) {
+      rotate_panel(head.rotation + 2 * offset, size, head.keys + offset, out);
+    } else {
+      std::copy_n(head.keys + offset, size * kPanel, out);
+    }
     if (!head.layer->norm_first) norm_heads(head.layer->key_norm, out);
     for (size_t half = 0; half < kPanel && key + half < keys.count; half += kVector) {
       Vector even = zero(), odd = zero();

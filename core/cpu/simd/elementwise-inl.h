@@ -54,12 +54,14 @@ inline void modulated_norm(ConstRows in, size_t rows, size_t width, const Modula
       const Vector deviation = first_lanes(hn::Sub(load(x + i), mean), width - i, zero());
       squares = hn::MulAdd(deviation, deviation, squares);
     }
-    const Vector factor =
-        splat(1 / std::sqrt(lane_sum(squares) / static_cast<float>(width) + norm.epsilon));
+    const float spread = std::sqrt(lane_sum(squares) / static_cast<float>(width) + norm.epsilon);
+    const Vector factor = splat(norm.kind == NormKind::kNone ? 1 : 1 / spread);
     for (size_t i = 0; i < width; i += kVector) {
       const Vector normed = hn::Mul(hn::Sub(load(x + i), mean), factor);
       store(hn::MulAdd(normed, load(scale + i), load(shift + i)), out[row] + i);
     }
+    if (!norm.silu) continue;
+    for (size_t i = 0; i < width; i += kVector) store(silu(load(out[row] + i)), out[row] + i);
   }
 }
 

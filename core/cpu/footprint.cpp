@@ -1,0 +1,49 @@
+#include "core/cpu/footprint.h"
+
+#include <fmt/format.h>
+
+#include "core/cpu/codec_runner.h"
+#include "core/error.h"
+
+namespace worldgen::cpu {
+
+Footprint footprint_of(const Machine& machine) {
+  const Program& program = machine.program;
+  Footprint bytes;
+  for (const Operation& operation : program.operations) {
+    for (const Dense* layer : dense_layers(operation)) {
+      if (layer->in_place) {
+        bytes.weights_in_place += layer->stored_bytes();
+      } else {
+        bytes.packed_weights += layer->weight_count() * sizeof(float);
+      }
+    }
+  }
+  for (const BufferShape& buffer : program.buffers) bytes.buffers += buffer.size() * sizeof(float);
+  bytes.cache = machine.cache_layout.floats() * sizeof(float);
+  if (!program.codec) return bytes;
+
+  for (const auto* chain : {&program.codec->encoder, &program.codec->decoder}) {
+    bytes.cache += memory_size(*chain) * sizeof(float);
+    for (const CodecLayer& layer : *chain) {
+      bytes.packed_weights += layer.filter.weight_count() * sizeof(float);
+    }
+  }
+  bytes.codec_scratch = CodecRunner::scratch_bytes(*program.codec);
+  bytes.video = program.codec->video.size() * (sizeof(float) + 1);
+  return bytes;
+}
+
+void check_fits(const Footprint& footprint, size_t available) {
+  const size_t weights = footprint.weights_in_place + footprint.packed_weights;
+  const size_t scratch = footprint.buffers + footprint.codec_scratch + footprint.video;
+  const size_t total = weights + footprint.cache + scratch;
+  if (total <= available) return;
+  const auto gb = [](size_t bytes) { return static_cast<double>(bytes) / 1e9; };
+  throw InputError(fmt::format(
+      "this model needs {:.2f} GB of memory on the CPU (weights {:.2f}, cache {:.2f}, scratch "
+      "{:.2f}), but {:.2f} GB is free",
+      gb(total), gb(weights), gb(footprint.cache), gb(scratch), gb(available)));
+}
+
+}  // namespace worldgen::cpu
