@@ -1,5 +1,5 @@
 # The programs link only the loader. The CUDA back end is a module that it opens on demand.
-add_library(worldgen_gpu STATIC loader.cpp)
+add_library(worldgen_gpu STATIC loader.cpp support.cpp)
 worldgen_configure_target(worldgen_gpu)
 target_link_libraries(worldgen_gpu PUBLIC worldgen_core PRIVATE ${CMAKE_DL_LIBS})
 

@@ -6,6 +6,7 @@
 #include <filesystem>
 
 #include "gpu/module.h"
+#include "gpu/support.h"
 
 namespace worldgen::gpu {
 namespace {
@@ -36,6 +37,7 @@ Function* entry_point(const char* name) {
 }  // namespace
 
 std::unique_ptr<Backend> make_backend(const Program& program, int device) {
+  check_supported(program);
   auto* make = entry_point<decltype(worldgen_cuda_make_backend)>("worldgen_cuda_make_backend");
   return std::unique_ptr<Backend>(make(program, device));
 }

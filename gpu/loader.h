@@ -7,7 +7,8 @@
 
 namespace worldgen::gpu {
 
-// There is no CUDA module, no driver or no such card. The message says which.
+// There is no CUDA module, no driver, no such card or no kernel for the program. The message says
+// which.
 class Unavailable : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
