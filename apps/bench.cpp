@@ -27,17 +27,20 @@ constexpr double kWarmUpShare = 0.1;
 class Workload {
  public:
   Workload(Engine& engine, const Sampling& sampling)
-      : engine_(engine), frame_size_(engine.model().frame_shape().size()) {
+      : engine_(engine),
+        step_size_(engine.model().frame_shape().size() * engine.model().frames_per_step()) {
     worlds_.emplace_back(engine, 0, sampling);
   }
 
   // A prompt takes one pass a frame, not one for each denoising step. Frames go singly, as a clip
   // would leave scratch memory that the measured steps do not need.
   void fill_window() {
+    const std::vector<RingShape>& rings = engine_.model().program().rings;
+    const int window = std::ranges::max(rings, {}, &RingShape::window).window;
+    if (std::ranges::max(rings, {}, &RingShape::stride).stride > 1) return repeat_history(window);
     const Action action;
-    std::vector<float> frame(frame_size_);
-    for (int held = -1; frames_held() > held;) {
-      held = frames_held();
+    std::vector<float> frame(step_size_);
+    for (int64_t held = 0; (held = worlds_.front().cache().frames_committed()) < window;) {
       for (uint32_t i = 0; i < frame.size(); ++i) {
         frame[i] = clamp_sample(0.5F * noise_element(1, static_cast<uint64_t>(held), i));
       }
@@ -58,12 +61,13 @@ class Workload {
 
   // Returns the seconds from the actions to display bytes in our own memory.
   double step() {
-    pixels_.resize(worlds_.size() * frame_size_);
+    pixels_.resize(worlds_.size() * step_size_);
+    auto next = pixels_.begin();
     bool finite = true;
     const Stopwatch clock;
-    engine_.step(next_requests(), [&](size_t world, const FrameView& frame) {
-      std::ranges::copy(frame.pixels, &pixels_[world * frame_size_]);
-      finite = all_finite(frame.values) && finite;
+    engine_.step(next_requests(), [&](size_t /*world*/, const FrameView& frame) {
+      next = std::ranges::copy(frame.pixels, next).out;
+      finite = all_finite(frame) && finite;
     });
     const double seconds = clock.seconds();
     if (!finite) throw std::runtime_error("a frame has NaN or infinite values, so no time counts");
@@ -74,6 +78,24 @@ class Workload {
   std::vector<OperationTime> profile() { return engine_.profile(next_requests()); }
 
  private:
+  // A strided ring would take many steps to fill, so it gets copies of the frame that it holds.
+  void repeat_history(int frames) {
+    const Program& program = engine_.model().program();
+    const size_t slot = static_cast<size_t>(program.tokens) * program.cache_width();
+    WorldState state = worlds_.front().save();
+    for (CacheState& lane : state.lanes) {
+      lane.frames_committed = frames;
+      for (int layer = 0; layer < std::ssize(lane.layers); ++layer) {
+        for (std::vector<float>* held : {&lane.layers[layer].keys, &lane.layers[layer].values}) {
+          held->resize(held_frames(program.ring_of(layer), frames) * slot);
+          for (size_t i = slot; i < held->size(); ++i) (*held)[i] = (*held)[i - slot];
+        }
+      }
+    }
+    worlds_.clear();
+    worlds_.emplace_back(engine_, state);
+  }
+
   std::span<const StepRequest> next_requests() {
     const auto actions = static_cast<uint64_t>(engine_.model().action_count());
     requests_.clear();
@@ -85,14 +107,14 @@ class Workload {
   }
 
   Engine& engine_;
-  size_t frame_size_;
+  size_t step_size_;  // of one world's video
   std::deque<World> worlds_;
   std::vector<StepRequest> requests_;
   std::vector<uint8_t> pixels_;
 };
 
 struct Measurement {
-  int batch = 0;
+  int batch = 0, frames_per_step = 1;
   size_t samples = 0;
   double median = 0, p99 = 0, mean = 0;  // seconds a step
   double flops = 0, bytes = 0;           // a step
@@ -101,7 +123,7 @@ struct Measurement {
   size_t host_peak = 0;
   std::vector<OperationTime> operations;
 
-  double frames_per_second() const { return batch / median; }
+  double frames_per_second() const { return batch * frames_per_step / median; }
 };
 
 std::vector<double> step_times(Workload& workload, double seconds, size_t fewest) {
@@ -122,6 +144,7 @@ Measurement measure(Engine& engine, Workload& workload, const Sampling& sampling
   Measurement result;
   const size_t count = times.size();
   result.batch = batch;
+  result.frames_per_step = engine.model().frames_per_step();
   result.samples = count;
   result.median = (times[(count - 1) / 2] + times[count / 2]) / 2;
   result.p99 = times[(count * 99 + 99) / 100 - 1];  // nearest rank
@@ -204,6 +227,7 @@ void run_bench(const BenchOptions& options) {
     throw InputError("--weights and --random-weights contradict each other; keep one");
   }
   io::Config config = load_config(options.model);
+  io::check_sampling_options(config, options.sampling);
   if (options.random_weights) config.checkpoint.reset();
   const io::LoadedModel model(config, {options.model.weights, options.model.window, true});
   const Sampling sampling = choose_sampling(options.sampling, config.sampling);

@@ -129,7 +129,11 @@ void describe_config(const fs::path& path, Description& out) {
   out.add("weights_found", found);
   if (!found) return;
   const io::LoadedModel model = load_model(config, options);
-  out.add("action_count", model.action_space().count);
+  if (model.action_space().buttons > 0) {
+    out.add("button_count", model.action_space().buttons);
+  } else {
+    out.add("action_count", model.action_space().count);
+  }
   out.add("fingerprint", model.fingerprint());
   out.add_totals(model.weights());
 }

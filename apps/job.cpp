@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "apps/model_setup.h"
@@ -13,6 +14,11 @@
 namespace worldgen::apps {
 
 namespace fs = std::filesystem;
+
+int64_t Job::steps_for(int64_t first_frames) const {
+  return (std::max<int64_t>(first_frames - resumed_frames, 0) + frames_per_step - 1) /
+         frames_per_step;
+}
 
 std::vector<fs::path> Job::side_files() const {
   std::vector<fs::path> files;
@@ -50,6 +56,8 @@ Job JobPlanner::plan(const JobOptions& options) {
   Job job;
   if (!options.frames) throw InputError("frames is missing; give the number of frames to generate");
   job.frames = *options.frames;
+  job.frames_per_step = model_.model()->frames_per_step();
+  io::check_sampling_options(config_, options.sampling);
 
   const io::OutputSection& output = config_.output;
   job.video.fps = options.fps.value_or(output.fps.value_or(job.video.fps));
@@ -68,6 +76,7 @@ Job JobPlanner::plan(const JobOptions& options) {
   job.resume = options.resume;
   const SavedSettings fallback =
       job.resume ? saved_settings(*job.resume) : SavedSettings{0, config_.sampling};
+  job.resumed_frames = fallback.leftover_frames;
   job.seed = options.seed.value_or(fallback.seed);
   job.sampling = choose_sampling(options.sampling, fallback.sampling);
   job.commit_is_default = !options.sampling.commit && !fallback.sampling.commit;
@@ -75,7 +84,7 @@ Job JobPlanner::plan(const JobOptions& options) {
   job.actions = options.actions ? actions(*options.actions, job) : default_actions_;
   job.prompt_actions = options.prompt_actions ? actions(*options.prompt_actions, job) : no_actions_;
   job.noise = options.noise;
-  if (job.noise) check_noise(*job.noise, job.frames);
+  if (job.noise) check_noise(*job.noise, job);
   job.prompt = options.prompt;
   if (job.prompt) check_prompt(*job.prompt);
   return job;
@@ -87,7 +96,9 @@ const JobPlanner::SavedSettings& JobPlanner::saved_settings(const fs::path& stat
   const Sampling& sampling = saved.world.sampling;
   const std::optional<Commit> commit =
       saved.commit_is_default ? config_.sampling.commit : sampling.commit;
-  return states_[state] = {saved.world.seed, {sampling.steps, sampling.guidance, commit}};
+  return states_[state] = {saved.world.seed,
+                           {sampling.steps, sampling.guidance, commit},
+                           static_cast<int64_t>(saved.leftover_frames.size() / shape_.size())};
 }
 
 std::shared_ptr<const io::ActionSequence> JobPlanner::actions(const std::string& file_or_script,
@@ -104,19 +115,22 @@ std::shared_ptr<const io::ActionSequence> JobPlanner::actions(const std::string&
   return sequence;
 }
 
-void JobPlanner::check_noise(const fs::path& path, int64_t frames) const {
+void JobPlanner::check_noise(const fs::path& path, const Job& job) const {
   const io::NpyFile noise(path);
+  const FrameShape sample = model_.model()->sample_shape();
+  const int64_t steps = job.steps_for(job.frames);
+  const char* unit = job.frames_per_step == 1 ? "frames" : "latents";
   const Shape& shape = noise.shape();
   const int64_t entries = shape.empty() ? 0 : shape[0];
   if (!noise.is_floating() ||
-      shape != Shape{entries, shape_.height, shape_.width, shape_.channels}) {
-    throw InputError(fmt::format("{}: the noise is {} {}; expected float32 [frames, {}, {}, {}]",
-                                 path.string(), noise.type_name(), shape_text(shape), shape_.height,
-                                 shape_.width, shape_.channels));
+      shape != Shape{entries, sample.height, sample.width, sample.channels}) {
+    throw InputError(fmt::format("{}: the noise is {} {}; expected float32 [{}, {}, {}, {}]",
+                                 path.string(), noise.type_name(), shape_text(shape), unit,
+                                 sample.height, sample.width, sample.channels));
   }
-  if (entries < frames) {
-    throw InputError(fmt::format("{}: the noise has {} entries, and {} frames need one each",
-                                 path.string(), entries, frames));
+  if (entries < steps) {
+    throw InputError(fmt::format("{}: the noise has {} entries, and {} {} need one each",
+                                 path.string(), entries, steps, unit));
   }
 }
 

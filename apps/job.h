@@ -20,6 +20,8 @@ namespace worldgen::apps {
 struct Job {
   std::string place;  // "jobs.yaml:7"; empty on the command line
   int64_t frames = 0;
+  int64_t resumed_frames = 0;  // that the resumed state has ready
+  int frames_per_step = 1;
   uint64_t seed = 0;
   Sampling sampling;
   bool commit_is_default = true;
@@ -32,6 +34,7 @@ struct Job {
   std::optional<std::filesystem::path> save_state, save_actions;
   io::SinkFactory tap;  // one more reader of the pixels, or empty
 
+  int64_t steps_for(int64_t first_frames) const;  // how many model steps give that many frames
   std::vector<std::filesystem::path> side_files() const;  // the state and the actions
   std::vector<std::string> output_names() const;          // as given; side files too
   std::vector<std::filesystem::path> files() const;       // all that it writes
@@ -50,11 +53,12 @@ class JobPlanner {
   struct SavedSettings {
     uint64_t seed = 0;
     io::SamplingSection sampling;  // without a commit mode that was only a default
+    int64_t leftover_frames = 0;
   };
 
   const SavedSettings& saved_settings(const std::filesystem::path& state);
   std::shared_ptr<const io::ActionSequence> actions(const std::string& file_or_script, Job& job);
-  void check_noise(const std::filesystem::path& path, int64_t frames) const;
+  void check_noise(const std::filesystem::path& path, const Job& job) const;
   void check_prompt(const std::filesystem::path& path);
 
   io::Config config_;

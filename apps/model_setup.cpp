@@ -64,7 +64,9 @@ io::Config load_config(const ModelOptions& options) {
 }
 
 io::LoadedModel load_model(const io::Config& config, const ModelOptions& options) {
-  return io::LoadedModel(config, {.weights = options.weights, .window = options.window});
+  io::LoadedModel model(config, {.weights = options.weights, .window = options.window});
+  for (const std::string& warning : model.warnings()) warn(warning);
+  return model;
 }
 
 Sampling choose_sampling(const SamplingOptions& options, const io::SamplingSection& config) {

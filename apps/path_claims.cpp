@@ -56,6 +56,7 @@ void PathClaims::add(const Job& job) {
 void PathClaims::add_model(const io::Config& config, const io::LoadedModel& model) {
   read(config.path, "the config");
   if (const auto& weights = model.weights_path()) read(*weights, "the model's weights");
+  for (const fs::path& path : model.companion_paths()) read(path, "the model's weights");
 }
 
 void PathClaims::check() const {

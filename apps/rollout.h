@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <list>
 #include <memory>
 #include <optional>
@@ -21,11 +22,11 @@ class StateCache {
   explicit StateCache(io::LoadedModel model) : model_(std::move(model)) {}
 
   // Valid until the next call.
-  const WorldState& get(const std::filesystem::path& path);
+  const io::SavedState& get(const std::filesystem::path& path);
 
  private:
   io::LoadedModel model_;
-  std::list<std::pair<std::filesystem::path, WorldState>> recent_;  // newest first
+  std::list<std::pair<std::filesystem::path, io::SavedState>> recent_;  // newest first
 };
 
 // A job's world, from its start to its last frame.
@@ -34,9 +35,13 @@ class Rollout {
   // Resumes and prompts. A pending signal cuts the prompt short.
   Rollout(Engine& engine, const Job& job, StateCache& states);
 
-  // Valid until the next call.
+  // For the step that starts with this frame of the job. Valid until the next call.
   StepRequest request(int64_t frame);
-  io::SavedState save() const { return {world_.save(), job_.commit_is_default}; }
+  // Hands over the frames that the resumed state had ready.
+  void replay(const std::function<void(const FrameView&)>& take);
+  // A frame past the job's last, for the saved state.
+  void keep(const FrameView& frame);
+  io::SavedState save() const { return {world_.save(), job_.commit_is_default, leftover_}; }
 
  private:
   void prompt(Engine& engine, const std::filesystem::path& path);
@@ -45,8 +50,9 @@ class Rollout {
   World world_;
   std::optional<io::NpyFile> noise_file_;
   std::vector<float> noise_;
+  std::vector<float> leftover_;  // whole frames
 };
 
-bool all_finite(std::span<const float> values);
+bool all_finite(const FrameView& frame);
 
 }  // namespace worldgen::apps

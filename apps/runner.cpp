@@ -32,10 +32,13 @@ io::StreamPlan stream_plan(const Job& job) {
   return plan;
 }
 
-void write_actions(std::ostream& out, const io::ActionSequence& actions, int64_t steps) {
+void write_actions(std::ostream& out, const io::ActionSequence& actions,
+                   const io::ActionSpace& space, int64_t steps) {
   out << "step,action\n";
   for (int64_t step = 0; step < steps; ++step) {
-    out << step << ',' << actions.at(static_cast<uint64_t>(step)).id << '\n';
+    const std::string text = io::action_text(actions.at(static_cast<uint64_t>(step)), space);
+    const char* quote = text.find(',') == std::string::npos ? "" : "\"";
+    out << step << ',' << quote << text << quote << '\n';
   }
 }
 
@@ -79,6 +82,10 @@ class Runner {
  private:
   const Job& job_of(const Slot& slot) const { return jobs_[slot.record.index]; }
 
+  bool is_over(const Slot& slot) const {
+    return slot.stopped || slot.record.result.frames == job_of(slot).frames;
+  }
+
   static void fail(Slot& slot, std::exception_ptr error) {
     slot.record.result.error = std::move(error);
     slot.stopped = true;
@@ -97,6 +104,12 @@ class Runner {
         end(slot);
         continue;
       }
+      slot.rollout->replay([&](const FrameView& frame) { take(slot, frame); });
+      if (is_over(slot)) {
+        end(slot);
+        settings_.on_step(frames_);
+        continue;
+      }
       slots_.push_back(std::move(slot));
     }
   }
@@ -106,7 +119,7 @@ class Runner {
     for (Slot& slot : slots_) requests_.push_back(slot.rollout->request(slot.record.result.frames));
     engine_.step(requests_, [this](size_t i, const FrameView& frame) { take(slots_[i], frame); });
     for (Slot& slot : slots_) {
-      if (slot.stopped || slot.record.result.frames == job_of(slot).frames) end(slot);
+      if (is_over(slot)) end(slot);
     }
     std::erase_if(slots_, [](const Slot& slot) { return !slot.rollout; });
     settings_.on_step(frames_);
@@ -114,7 +127,8 @@ class Runner {
 
   void take(Slot& slot, const FrameView& frame) {
     int64_t& frames = slot.record.result.frames;
-    if (!all_finite(frame.values)) {
+    if (is_over(slot)) return slot.rollout->keep(frame);
+    if (!all_finite(frame)) {
       return fail(slot, std::make_exception_ptr(std::runtime_error(fmt::format(
                             "frame {} has NaN or infinite values; check the weights, the noise "
                             "and the guidance",
@@ -155,7 +169,8 @@ class Runner {
     if (job.save_actions) {
       sinks.add([&] {
         return io::make_side_file(*job.save_actions, [&](std::ostream& out) {
-          write_actions(out, *job.actions, ended.result.frames);
+          write_actions(out, *job.actions, model_.action_space(),
+                        job.steps_for(ended.result.frames));
         });
       });
     }

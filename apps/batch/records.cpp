@@ -12,6 +12,7 @@
 #include "apps/json.h"
 #include "apps/option_table.h"
 #include "core/error.h"
+#include "io/input/controls_text.h"
 
 namespace worldgen::apps {
 namespace {
@@ -117,6 +118,7 @@ const std::string& JobDigests::actions(const io::ActionSequence& sequence) {
   std::string text;
   for (const io::ActionSequence::Run& run : sequence.runs()) {
     text += fmt::format("{}:{},", run.action.id, run.end);
+    if (run.action.controls != Controls{}) text += io::controls_text(run.action.controls) + ',';
   }
   return digest = digest_of(text);
 }

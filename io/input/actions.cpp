@@ -8,6 +8,7 @@
 
 #include "core/error.h"
 #include "io/input/action_table.h"
+#include "io/input/controls_text.h"
 #include "io/input/document.h"
 #include "io/input/file.h"
 #include "io/input/limits.h"
@@ -39,7 +40,20 @@ class Collector {
            problem);
   }
 
+  bool takes_controls() const { return space_.buttons > 0; }
+
+  // Gives an error of read(source, buttons) its place.
+  template <typename Read, typename Source>
+  Action controls(const Read& read, const Source& source) const {
+    try {
+      return {0, read(source, space_.buttons)};
+    } catch (const InputError& error) {
+      fail(error.what());
+    }
+  }
+
   Action action(std::string_view word) const {
+    if (takes_controls()) return controls(parse_controls, word);
     if (const auto id = parse_integer(word)) {
       // "up*1,000" would otherwise pass as up*1 and action 0.
       if (word.size() == 3 && word[0] == '0' && word[1] != '.') {
@@ -111,8 +125,14 @@ class Collector {
     text.remove_prefix(std::min(text.find_first_not_of(characters), text.size()));
   }
 
-  static std::string_view take_word(std::string_view& text) {
-    const std::string_view word = text.substr(0, text.find_first_of(kWordEnds));
+  std::string_view take_word(std::string_view& text) const {
+    size_t end = text.find_first_of(kWordEnds);
+    // The comma and blanks of "mouse(12, 0)" do not end a word.
+    for (size_t open = 0; takes_controls() && (open = text.substr(0, end).find('(', open)) < end;) {
+      open = text.find(')', open);
+      if (open > end) end = text.find_first_of(kWordEnds, open);
+    }
+    const std::string_view word = text.substr(0, end);
     text.remove_prefix(word.size());
     return word;
   }
@@ -162,12 +182,22 @@ void collect_json(std::string_view text, const std::string& source, Collector& a
   for (const Node& item : (root.is_map() ? root.at("actions") : root).items()) {
     actions.move_to(": entry ", ++number);
     const Node* value = item.is_map() ? item.find("action") : &item;
-    if (value == nullptr || !value->is_scalar()) actions.fail("expected an action's id or name");
+    if (value == nullptr && actions.takes_controls()) {
+      actions.add(actions.controls(read_controls, item));
+      continue;
+    }
+    if (value == nullptr || !value->is_scalar()) {
+      actions.fail(actions.takes_controls() ? R"(expected "W+SHIFT" or {"buttons": [87, 16]})"
+                                            : "expected an action's id or name");
+    }
     actions.add_cell(value->text());
   }
 }
 
 void collect_npy(const fs::path& path, Collector& actions) {
+  if (actions.takes_controls()) {
+    refuse(path, "holds action ids, but this model takes keys; give a script, CSV or JSON");
+  }
   const NpyFile array(path);
   if (std::ranges::count_if(array.shape(), [](int64_t extent) { return extent > 1; }) > 1) {
     refuse(path, fmt::format("has the shape {}; expected [steps], with one id for each",
@@ -266,6 +296,10 @@ ActionSequence parse_actions(std::string_view script, const ActionSpace& space,
 
 Action parse_action(std::string_view word, const ActionSpace& space, std::string_view place) {
   return Collector(space, place).action(word);
+}
+
+std::string action_text(const Action& action, const ActionSpace& space) {
+  return space.buttons > 0 ? controls_text(action.controls) : std::to_string(action.id);
 }
 
 bool is_usable_action_name(std::string_view name) {

@@ -14,6 +14,7 @@ namespace worldgen::io {
 struct ActionSpace {
   int count = 0;
   std::vector<std::string> names;  // by id; there may be fewer than `count`
+  int buttons = 0;  // if there are any, an action is a reading of keyboard and mouse, not an id
 };
 
 // An action for every step, stored as runs. The last one holds for ever; with none, it is 0.
@@ -49,6 +50,8 @@ ActionSequence parse_actions(std::string_view script, const ActionSpace& space,
 
 // One name, in any letter case, or one id. `place` starts the error.
 Action parse_action(std::string_view word, const ActionSpace& space, std::string_view place);
+// What that reads back as the same action.
+std::string action_text(const Action& action, const ActionSpace& space);
 // Whether a script could tell this name from an id, a repeat and its neighbours.
 bool is_usable_action_name(std::string_view name);
 

@@ -5,12 +5,14 @@
 
 #include <set>
 
+#include "core/error.h"
 #include "io/input/actions.h"
 #include "io/input/document.h"
 #include "io/input/file.h"
 #include "io/input/limits.h"
 #include "io/input/model_section.h"
 #include "io/input/text.h"
+#include "io/input/waypoint_section.h"
 
 namespace worldgen::io {
 namespace {
@@ -69,11 +71,16 @@ std::vector<std::string> read_action_names(const Node& list) {
 
 // How many actions there are is known only once the weights are read, so ids are checked again
 // then.
-void read_action_settings(const Node& section, Config& config) {
+void read_action_settings(const Node& section, int buttons, Config& config) {
   warn_of_others(section, {"names", "keys", "default"}, config);
+  for (const char* key : {"names", "keys"}) {
+    const Node* node = section.find(key);
+    if (node != nullptr && buttons > 0)
+      node->fail("this model takes keys, not action ids; remove it");
+  }
   ActionsSection& actions = config.actions;
   if (const Node* names = section.find("names")) actions.names = read_action_names(*names);
-  const ActionSpace space = {std::numeric_limits<int>::max(), actions.names};
+  const ActionSpace space = {std::numeric_limits<int>::max(), actions.names, buttons};
   if (const Node* keys = section.find("keys")) {
     for (const Node& key : keys->entries()) {
       actions.keys.push_back({key.key(), parse_action(key.text(), space, key.place())});
@@ -87,13 +94,46 @@ void read_action_settings(const Node& section, Config& config) {
   }
 }
 
+void read_checkpoint_name(const Node& map, Config& config) {
+  if (const Node* node = map.find("checkpoint"); node != nullptr && !node->text().empty()) {
+    config.checkpoint = node->text();
+  }
+}
+
+void read_toy_wm(const Node& root, Config& config) {
+  const Node& model = root.at("model");
+  warn_of_others(root, {"model", "sampling", "output", "actions", "train", "wandb"}, config);
+  config.model = std::make_shared<ModelSection>(read_model_section(model, config.warnings));
+  read_checkpoint_name(model, config);
+  if (const Node* section = root.find("sampling")) read_sampling(*section, config);
+}
+
+// Returns the number of buttons.
+int read_waypoint(const Node& root, Config& config) {
+  const waypoint::Spec spec = read_waypoint_spec(root, config.warnings);
+  if (const Node* section = root.find("sampling")) {
+    section->fail("this model's sampling follows from scheduler_sigmas; remove the section");
+  }
+  config.model = std::make_shared<ModelSection>(ModelSection{spec});
+  // Absolute, so that a file of this common name in the working directory is never taken for it.
+  config.checkpoint = std::filesystem::absolute(config.path).replace_filename("model.safetensors");
+  read_checkpoint_name(root, config);
+  config.sampling = {spec.steps(), 1.0F, Commit::kClean};
+  config.sampling_is_fixed = true;
+  config.output.fps = spec.inference_fps;
+  return spec.n_buttons;
+}
+
 class YamlWriter {
  public:
-  void section(std::string_view name) { heading_ = fmt::format("{}:\n", name); }
+  void section(std::string_view name) {
+    heading_ = fmt::format("{}:\n", name);
+    indent_ = "  ";
+  }
 
   template <typename T>
   void entry(std::string_view key, const T& value) {
-    text_ += fmt::format("{}  {}: {}\n", std::exchange(heading_, ""), key, value);
+    text_ += fmt::format("{}{}{}: {}\n", std::exchange(heading_, ""), indent_, key, value);
   }
   template <typename T>
   void entry(std::string_view key, const std::optional<T>& value) {
@@ -104,6 +144,7 @@ class YamlWriter {
 
  private:
   std::string text_;
+  std::string_view indent_;
   std::string heading_;  // held back, so that an empty section is left out
 };
 
@@ -112,33 +153,39 @@ class YamlWriter {
 Config read_config(const std::filesystem::path& path) {
   const Node root = read_yaml(path);
   if (!root.is_map()) refuse(path, "is not a config; expected YAML with a 'model:' section");
-  const Node& model = root.at("model");
 
   Config config;
   config.path = path;
-  warn_of_others(root, {"model", "sampling", "output", "actions", "train", "wandb"}, config);
-  config.model = std::make_shared<ModelSection>(read_model_section(model, config.warnings));
-  if (const Node* node = model.find("checkpoint"); node != nullptr && !node->text().empty()) {
-    config.checkpoint = node->text();
+  int buttons = 0;
+  if (root.find("model") == nullptr && root.find("model_type") != nullptr) {
+    buttons = read_waypoint(root, config);
+  } else {
+    read_toy_wm(root, config);
   }
-  if (const Node* section = root.find("sampling")) read_sampling(*section, config);
   if (const Node* section = root.find("output")) read_output(*section, config);
-  if (const Node* section = root.find("actions")) read_action_settings(*section, config);
+  if (const Node* section = root.find("actions")) read_action_settings(*section, buttons, config);
   return config;
+}
+
+void check_sampling_options(const Config& config, const SamplingSection& options) {
+  if (!config.sampling_is_fixed) return;
+  if (options.steps)
+    throw InputError("--steps: this model's steps are its config's scheduler_sigmas");
+  if (options.guidance) throw InputError("--cfg: this model has no guidance");
+  if (options.commit) throw InputError("--commit: this model always caches the clean frame");
 }
 
 std::string config_text(const Config& config) {
   YamlWriter yaml;
-  yaml.section("model");
+  if (std::holds_alternative<toy_wm::Spec>(config.model->spec)) yaml.section("model");
   for (const auto& [key, value] : model_entries(*config.model)) yaml.entry(key, value);
   if (config.checkpoint) yaml.entry("checkpoint", json_string(config.checkpoint->string()));
 
+  const SamplingSection sampling = config.sampling_is_fixed ? SamplingSection{} : config.sampling;
   yaml.section("sampling");
-  yaml.entry("steps", config.sampling.steps);
-  yaml.entry("cfg", config.sampling.guidance);
-  if (config.sampling.commit) {
-    yaml.entry("commit", kCommitNames.at(static_cast<size_t>(*config.sampling.commit)));
-  }
+  yaml.entry("steps", sampling.steps);
+  yaml.entry("cfg", sampling.guidance);
+  if (sampling.commit) yaml.entry("commit", kCommitNames.at(static_cast<size_t>(*sampling.commit)));
 
   yaml.section("output");
   yaml.entry("fps", config.output.fps);

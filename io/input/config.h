@@ -46,6 +46,7 @@ struct Config {
   std::shared_ptr<const ModelSection> model;
   std::optional<std::filesystem::path> checkpoint;  // as written
   SamplingSection sampling;
+  bool sampling_is_fixed = false;  // then it is the model's own, and no setting may change it
   OutputSection output;
   ActionsSection actions;
   std::vector<std::string> warnings;  // whole lines, without "warning:"
@@ -53,6 +54,9 @@ struct Config {
 
 // Throws InputError.
 Config read_config(const std::filesystem::path& path);
+
+// Throws InputError, by name, for a setting that is given though the sampling is fixed.
+void check_sampling_options(const Config& config, const SamplingSection& options);
 
 // YAML that read_config() reads back as the same settings.
 std::string config_text(const Config& config);

@@ -16,6 +16,7 @@ constexpr size_t kMaxDocumentText = 32 * kMiB;  // likewise
 constexpr size_t kMaxActionFileBytes = 16 * kMiB;  // as text
 constexpr size_t kMaxActionRuns = 2'000'000;
 constexpr size_t kMaxActionNames = 1024;
+constexpr double kMaxMouseMovement = 1e6;
 constexpr size_t kMaxTableColumns = 10'000;
 constexpr uint64_t kMaxActionSteps = 1'000'000'000'000;
 

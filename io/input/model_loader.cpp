@@ -2,11 +2,14 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <mutex>
 
 #include "core/error.h"
 #include "core/toy_wm/model.h"
 #include "core/toy_wm/random_weights.h"
+#include "core/waypoint/model.h"
+#include "core/waypoint/weights.h"
 #include "io/input/checkpoint.h"
 #include "io/input/file.h"
 #include "io/input/model_section.h"
@@ -18,15 +21,67 @@ namespace {
 
 namespace fs = std::filesystem;
 
-TensorMap usable_weights(Checkpoint checkpoint) {
-  if (kStateFormat.matches(checkpoint.metadata)) {
-    refuse(checkpoint.path, "is a saved state, not weights; continue from it with --resume");
+struct Loaded {
+  std::optional<fs::path> weights_path;
+  std::vector<fs::path> companion_paths;
+  TensorMap weights;
+  std::shared_ptr<const Model> model;
+  std::vector<std::string> warnings;
+};
+
+// What the families do differently, as overloads on their specs.
+
+void check_window(const toy_wm::Spec& spec, int window) {
+  if (window >= 1 && window <= spec.n_window) return;
+  throw InputError(
+      fmt::format("--window {}: this model's window can be 1 to {}", window, spec.n_window));
+}
+
+void check_window(const waypoint::Spec& /*spec*/, int /*window*/) {
+  throw InputError("--window: this model has two, its config's local_window and global_window");
+}
+
+TensorMap made_up_weights(const toy_wm::Spec& spec) { return toy_wm::random_weights(spec); }
+TensorMap made_up_weights(const waypoint::Spec& spec) { return waypoint::formula_weights(spec); }
+
+void complete_weights(const toy_wm::Spec& /*spec*/, const Config& /*config*/, Loaded& loaded) {
+  loaded.weights = toy_wm::without_unused_tensors(std::move(loaded.weights));
+}
+
+// The published autoencoder is a file of its own. A converted checkpoint has it inside.
+void complete_weights(const waypoint::Spec& /*spec*/, const Config& config, Loaded& loaded) {
+  loaded.weights = waypoint::without_unused_tensors(std::move(loaded.weights));
+  const std::string prefix(waypoint::kAutoencoderPrefix);
+  if (std::ranges::any_of(loaded.weights,
+                          [&](const auto& entry) { return entry.first.starts_with(prefix); })) {
+    return;
   }
-  return toy_wm::without_unused_tensors(std::move(checkpoint.tensors));
+  constexpr const char* kName = "vae/diffusion_pytorch_model.safetensors";
+  std::error_code ignored;
+  for (const fs::path& beside : {loaded.weights_path.value(), config.path}) {
+    const fs::path path = beside.parent_path() / kName;
+    if (!fs::exists(path, ignored)) continue;
+    for (const auto& [name, tensor] : read_checkpoint(path).tensors) {
+      loaded.weights.emplace(prefix + name, tensor);
+    }
+    loaded.companion_paths.push_back(path);
+    return;
+  }
+  refuse(config.path,
+         fmt::format("the autoencoder, {}, is beside neither the config nor the weights", kName));
+}
+
+void build(const toy_wm::Spec& spec, std::optional<int> window, Loaded& loaded) {
+  loaded.model = toy_wm::build_model(spec, loaded.weights, window);
+}
+
+void build(const waypoint::Spec& spec, std::optional<int> /*window*/, Loaded& loaded) {
+  loaded.model = waypoint::build_model(spec, loaded.weights);
+  loaded.warnings = waypoint::weight_warnings(spec, loaded.weights);
 }
 
 ActionSpace checked_action_space(const Config& config, const Model& model) {
-  ActionSpace space = {model.action_count(), config.actions.names};
+  ActionSpace space = {model.action_count(), config.actions.names, model.button_count()};
   if (std::ssize(space.names) > space.count) {
     refuse(config.path, fmt::format("actions.names has {} names, but the model has {} actions",
                                     space.names.size(), space.count));
@@ -51,9 +106,7 @@ std::optional<fs::path> find_checkpoint(const Config& config) {
 
 struct LoadedModel::Contents {
   std::shared_ptr<const ModelSection> section;
-  std::optional<fs::path> weights_path;
-  TensorMap weights;
-  std::shared_ptr<const Model> model;
+  Loaded files;
   ActionSpace action_space;
   ActionSequence default_actions;
   std::once_flag fingerprinted;
@@ -62,18 +115,19 @@ struct LoadedModel::Contents {
 
 LoadedModel::LoadedModel(const Config& config, const LoadOptions& options)
     : contents_(std::make_shared<Contents>()) {
-  Contents& loaded = *contents_;
-  loaded.section = config.model;
-  const toy_wm::Spec& spec = config.model->spec;
-  if (options.window && (*options.window < 1 || *options.window > spec.n_window)) {
-    throw InputError(fmt::format("--window {}: this model's window can be 1 to {}", *options.window,
-                                 spec.n_window));
-  }
+  contents_->section = config.model;
+  Loaded& loaded = contents_->files;
+  const auto for_family = [&](const auto& action) { std::visit(action, config.model->spec); };
+  if (options.window) for_family([&](const auto& spec) { check_window(spec, *options.window); });
 
   if (const auto path = options.weights ? options.weights : find_checkpoint(config)) {
     Checkpoint checkpoint = read_checkpoint(*path);
+    if (kStateFormat.matches(checkpoint.metadata)) {
+      refuse(checkpoint.path, "is a saved state, not weights; continue from it with --resume");
+    }
     loaded.weights_path = checkpoint.path;
-    loaded.weights = usable_weights(std::move(checkpoint));
+    loaded.weights = std::move(checkpoint.tensors);
+    for_family([&](const auto& spec) { complete_weights(spec, config, loaded); });
   } else if (config.checkpoint) {
     const std::string name = printable(config.checkpoint->string());
     refuse(config.path,
@@ -82,37 +136,46 @@ LoadedModel::LoadedModel(const Config& config, const LoadOptions& options)
                            ? "does not exist"
                            : "is neither beside the config nor in the working directory"));
   } else if (options.random_if_unnamed) {
-    loaded.weights = toy_wm::random_weights(spec);
+    for_family([&](const auto& spec) { loaded.weights = made_up_weights(spec); });
   } else {
     refuse(config.path, "names no checkpoint; give one with --weights, or set model.checkpoint");
   }
 
   try {
-    loaded.model = toy_wm::build_model(spec, loaded.weights, options.window);
+    for_family([&](const auto& spec) { build(spec, options.window, loaded); });
   } catch (const InputError& error) {
     refuse(loaded.weights_path.value_or(config.path), error.what());
   }
-  loaded.action_space = checked_action_space(config, *loaded.model);
+  contents_->action_space = checked_action_space(config, *loaded.model);
   if (!config.actions.default_script.empty()) {
-    loaded.default_actions = parse_actions(config.actions.default_script, loaded.action_space,
-                                           config.path.string() + ": actions.default");
+    contents_->default_actions =
+        parse_actions(config.actions.default_script, contents_->action_space,
+                      config.path.string() + ": actions.default");
   }
 }
 
-const std::shared_ptr<const Model>& LoadedModel::model() const { return contents_->model; }
+const std::shared_ptr<const Model>& LoadedModel::model() const { return contents_->files.model; }
 
 const ActionSpace& LoadedModel::action_space() const { return contents_->action_space; }
 
 const ActionSequence& LoadedModel::default_actions() const { return contents_->default_actions; }
 
-const std::optional<fs::path>& LoadedModel::weights_path() const { return contents_->weights_path; }
+const std::optional<fs::path>& LoadedModel::weights_path() const {
+  return contents_->files.weights_path;
+}
 
-const TensorMap& LoadedModel::weights() const { return contents_->weights; }
+const std::vector<fs::path>& LoadedModel::companion_paths() const {
+  return contents_->files.companion_paths;
+}
+
+const std::vector<std::string>& LoadedModel::warnings() const { return contents_->files.warnings; }
+
+const TensorMap& LoadedModel::weights() const { return contents_->files.weights; }
 
 const std::string& LoadedModel::fingerprint() const {
   std::call_once(contents_->fingerprinted, [this] {
     const auto entries = model_entries(*contents_->section);
-    contents_->fingerprint = content_hash({contents_->weights, {entries.begin(), entries.end()}});
+    contents_->fingerprint = content_hash({weights(), {entries.begin(), entries.end()}});
   });
   return contents_->fingerprint;
 }

@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "core/model.h"
 #include "core/tensor.h"
@@ -33,6 +34,9 @@ class LoadedModel {
 
   // The file that was read, or nothing if the weights are random.
   const std::optional<std::filesystem::path>& weights_path() const;
+  // Others that were read with it, such as an autoencoder's.
+  const std::vector<std::filesystem::path>& companion_paths() const;
+  const std::vector<std::string>& warnings() const;  // whole lines, without "warning:"
   const TensorMap& weights() const;  // those that the model uses, in their stored types
 
   // 32 hex digits from the shape and the weights, whatever their file format and the window option.

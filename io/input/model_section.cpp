@@ -7,6 +7,7 @@
 
 #include "core/error.h"
 #include "io/input/config.h"
+#include "io/input/waypoint_section.h"
 
 namespace worldgen::io {
 namespace {
@@ -66,7 +67,8 @@ ModelSection read_model_section(const Node& section, std::vector<std::string>& w
 }
 
 std::vector<std::pair<std::string, std::string>> model_entries(const ModelSection& section) {
-  const Spec& spec = section.spec;
+  if (const auto* other = std::get_if<waypoint::Spec>(&section.spec)) return spec_entries(*other);
+  const auto& spec = std::get<Spec>(section.spec);
   std::vector<std::pair<std::string, std::string>> entries;
   entries.emplace_back("model_id", kGenerations.at(static_cast<size_t>(spec.generation)));
   for (const SizeKey& key : kSizeKeys)
@@ -78,7 +80,9 @@ std::vector<std::pair<std::string, std::string>> model_entries(const ModelSectio
 }
 
 std::string describe_model(const Config& config) {
-  const Spec& spec = config.model->spec;
+  if (const auto* other = std::get_if<waypoint::Spec>(&config.model->spec))
+    return describe_spec(*other);
+  const auto& spec = std::get<Spec>(config.model->spec);
   return fmt::format("{}, {}x{}x{}, patch {}, width {}, {} heads, {} blocks, window {}",
                      kGenerations.at(static_cast<size_t>(spec.generation)), spec.width, spec.height,
                      spec.in_channels, spec.patch_size, spec.d_model, spec.n_heads, spec.n_blocks,

@@ -2,18 +2,20 @@
 
 #include <string>
 #include <utility>
+#include <variant>
 #include <vector>
 
 #include "core/toy_wm/spec.h"
+#include "core/waypoint/spec.h"
 #include "io/input/document.h"
 
 namespace worldgen::io {
 
 struct ModelSection {
-  toy_wm::Spec spec;
+  std::variant<toy_wm::Spec, waypoint::Spec> spec;
 };
 
-// Appends a warning for each unknown key. Throws InputError.
+// toy-wm's `model:`. Appends a warning for each unknown key. Throws InputError.
 ModelSection read_model_section(const Node& section, std::vector<std::string>& warnings);
 
 // Every key that decides the shape, with its value as YAML. Fingerprints depend on these.

@@ -13,7 +13,7 @@ class PromptReader {
  public:
   virtual ~PromptReader() = default;
 
-  // Fills [H, W, C], nominally in [−1, 1], or returns false after the last frame.
+  // Fills [H, W, C], nominally in [−1, 1], or returns false after the last frame and leaves that.
   // Throws InputError for a damaged frame.
   virtual bool next(std::span<float> frame) = 0;
 };

@@ -16,6 +16,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kChecksumKey = "checksum";
+constexpr const char* kLeftoverKey = "leftover_frames";
 constexpr std::array<std::string_view, 2> kBooleanNames = {"false", "true"};
 
 std::string lane_key(size_t lane, std::string_view field) {
@@ -29,8 +30,8 @@ std::string layer_key(size_t lane, size_t layer, std::string_view field) {
 // BF16 where that loses nothing, as for a cache that comes from a bf16 back end. An F32 tensor
 // points into `values`.
 Tensor stored_tensor(const std::vector<float>& values, const Program& program) {
-  const int64_t frame_size = int64_t{program.tokens} * program.attention_width();
-  const Shape shape = {std::ssize(values) / frame_size, program.tokens, program.heads,
+  const int64_t frame_size = int64_t{program.tokens} * program.cache_width();
+  const Shape shape = {std::ssize(values) / frame_size, program.tokens, program.cache_heads(),
                        program.head_size};
   if (std::ranges::any_of(values,
                           [](float x) { return (std::bit_cast<uint32_t>(x) & 0xFFFF) != 0; })) {
@@ -73,6 +74,7 @@ class StateReader {
     for (size_t lane = 0; lane < (world.sampling.guided() ? 2U : 1U); ++lane) {
       world.lanes.push_back(read_lane(lane));
     }
+    file.state.leftover_frames = floats_if_any(kLeftoverKey);
     return file;
   }
 
@@ -86,6 +88,7 @@ class StateReader {
       cache.layers.push_back(
           {floats(layer_key(lane, layer, "keys")), floats(layer_key(lane, layer, "values"))});
     }
+    cache.decoder = floats_if_any(lane_key(lane, "decoder"));
     return cache;
   }
 
@@ -97,6 +100,10 @@ class StateReader {
     const auto found = contents_.tensors.find(key);
     if (found == contents_.tensors.end()) fail(key);
     return found->second.floats();
+  }
+
+  std::vector<float> floats_if_any(const std::string& key) const {
+    return contents_.tensors.contains(key) ? floats(key) : std::vector<float>();
   }
 
   const std::string& text(const std::string& key) const {
@@ -150,6 +157,15 @@ void write_state(std::ostream& out, const SavedState& state, const LoadedModel& 
       contents.tensors[layer_key(lane, layer, "keys")] = stored_tensor(held.keys, program);
       contents.tensors[layer_key(lane, layer, "values")] = stored_tensor(held.values, program);
     }
+    if (cache.decoder.empty()) continue;
+    contents.tensors[lane_key(lane, "decoder")] =
+        tensor_view(DType::kF32, {std::ssize(cache.decoder)}, nullptr, cache.decoder.data());
+  }
+  if (const std::vector<float>& values = state.leftover_frames; !values.empty()) {
+    const FrameShape frame = model.model()->frame_shape();
+    const auto count = static_cast<int64_t>(values.size() / frame.size());
+    contents.tensors[kLeftoverKey] = tensor_view(
+        DType::kF32, {count, frame.height, frame.width, frame.channels}, nullptr, values.data());
   }
   fields.emplace(kChecksumKey, content_hash(contents));
   write_safetensors(out, contents);
@@ -163,6 +179,11 @@ SavedState read_state(const fs::path& path, const LoadedModel& model) {
     refuse(path, fmt::format("was saved from another model (fingerprint {}; this one is '{}')\n"
                              "Resume it with the config and weights that made it.",
                              quote(file.fingerprint), model.fingerprint()));
+  }
+  const size_t leftover = file.state.leftover_frames.size();
+  const size_t frame = model.model()->frame_shape().size();
+  if (leftover % frame != 0 || leftover >= frame * model.model()->frames_per_step()) {
+    refuse(path, fmt::format("is damaged: '{}' is not part of one step's video", kLeftoverKey));
   }
   return std::move(file.state);
 }

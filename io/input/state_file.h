@@ -5,6 +5,7 @@
 #include <ostream>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "core/world_state.h"
 #include "io/input/model_loader.h"
@@ -17,6 +18,8 @@ constexpr std::array<std::string_view, 2> kKeyFormNames = {"unpositioned", "rota
 struct SavedState {
   WorldState world;
   bool commit_is_default = false;  // then it is chosen afresh on resuming
+  // [frames, H, W, C]: the rest of the last step's video, which comes first on resuming.
+  std::vector<float> leftover_frames = {};
 
   bool operator==(const SavedState&) const = default;
 };
