@@ -10,6 +10,8 @@
 
 #include "core/noise.h"
 #include "core/pixels.h"
+#include "core/waypoint/model.h"
+#include "core/waypoint/weights.h"
 #include "tests/backend/device.h"
 #include "tests/backend/scene.h"
 #include "tests/backend/shapes.h"
@@ -26,7 +28,8 @@ Values widened(std::span<const float> values) { return {values.begin(), values.e
 
 class TwinCheck {
  public:
-  TwinCheck(Scene& scene, const TestShape& shape) : scene_(scene), program_(scene.program()) {
+  TwinCheck(Scene& scene, const std::string& title, double head_gain)
+      : scene_(scene), program_(scene.program()) {
     const size_t width = program_.modulation_width;
     for (size_t i = 0; i < scene.lanes.size(); ++i) {
       const LaneStep& lane = scene.lanes[i];
@@ -34,15 +37,26 @@ class TwinCheck {
                         std::span(scene.pass().modulation).subspan(lane.action * width, width)});
       twins_.back().buffers[program_.sample] =
           widened({scene.worlds[i].start, program_.buffer(program_.sample).size()});
+      if (program_.controls)
+        twins_.back().buffers[*program_.controls] = control_vector(lane.controls);
     }
-    for (size_t i = 0; i < program_.operations.size(); ++i) check_operation(i, shape.head_gain);
+    for (size_t i = 0; i < program_.operations.size(); ++i) check_operation(i, head_gain);
 
-    std::string report = fmt::format("{:<24}", shape.name);
+    std::string report = fmt::format("{:<24}", title);
     for (const auto& [name, error] : worst_) report += fmt::format(" {} {:.1e}", name, error.norm);
     fmt::print("{}\n", report);
   }
 
  private:
+  Values control_vector(const Controls& controls) const {
+    Values row = {controls.mouse_x, controls.mouse_y};
+    for (int i = kControlAxes; i < program_.buffer(*program_.controls).channels; ++i) {
+      row.push_back(controls.held(i - kControlAxes) ? 1 : 0);
+    }
+    row.push_back(controls.scroll);
+    return row;
+  }
+
   void check_operation(size_t index, double head_gain) {
     const Operation& operation = program_.operations[index];
     const BufferId written = written_buffer(operation);
@@ -109,7 +123,32 @@ void check_against_twins(const TestShape& shape) {
     scene.add_world(window - 1, 3);
     scene.add_world(window, 4);
   }
-  TwinCheck(scene, shape);
+  TwinCheck(scene, shape.name, shape.head_gain);
+}
+
+// Odd sizes, a group of three, and a first layer on the strided ring.
+void check_waypoint_against_twins() {
+  const waypoint::Spec spec = {.height = 3,
+                               .width = 5,
+                               .channels = 3,
+                               .d_model = 288,
+                               .n_layers = 3,
+                               .mlp_ratio = 1,
+                               .n_heads = 6,
+                               .n_kv_heads = 2,
+                               .local_window = 3,
+                               .global_window = 8,
+                               .global_pinned_dilation = 2,
+                               .global_attn_period = 2,
+                               .n_buttons = 40,
+                               .ctrl_conditioning_period = 2,
+                               .base_fps = 15,
+                               .inference_fps = 30,
+                               .scheduler_sigmas = {1, 0.5, 0}};
+  static const auto model = waypoint::build_model(spec, waypoint::formula_weights(spec));
+  Scene scene(model, 0, {2, 1, Commit::kClean});
+  for (const int64_t frame : {0, 3, 8, 1'000'001}) scene.add_world(frame, scene.lanes.size());
+  TwinCheck(scene, "waypoint", 1);
 }
 
 std::vector<float> step_values(Scene& scene, const StepBatch& batch) {
@@ -126,7 +165,7 @@ TEST_CASE("operations match their twins over a clip") {
     while (scene.lanes.back().frame + 1 < shape.spec.n_window) {
       scene.continue_clip(scene.lanes.size());
     }
-    TwinCheck(scene, shape);
+    TwinCheck(scene, shape.name, shape.head_gain);
   });
 }
 
@@ -146,6 +185,7 @@ TEST_CASE("operations match their twins with every instruction set" * doctest::t
       INFO(shape.name);
       if (shape.size == Size::kSmall) check_against_twins(shape);
     }
+    check_waypoint_against_twins();
   }
 }
 

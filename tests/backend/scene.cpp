@@ -19,10 +19,10 @@ std::vector<float> random_values(size_t count, uint64_t seed) {
   return values;
 }
 
-Scene::Scene(std::shared_ptr<const Model> model, int threads)
+Scene::Scene(std::shared_ptr<const Model> model, int threads, Sampling sampling)
     : model_(std::move(model)),
       backend_(make_backend(program(), threads)),
-      pass_(model_->generation_schedule(2, Commit::kLastStep).passes.back()),
+      pass_(model_->generation_schedule(sampling.steps, sampling.commit).passes.at(1)),
       schedule_(backend_->add_schedule({{pass_}})) {}
 
 void Scene::add_world(int64_t frame, uint64_t seed, bool poison) {
@@ -51,12 +51,17 @@ void Scene::continue_clip(uint64_t seed) {
 }
 
 void Scene::add_lane(CacheId cache, int64_t frame, uint64_t seed) {
-  samples_.push_back(random_values(model_->frame_shape().size(), seed));
+  samples_.push_back(random_values(model_->sample_shape().size(), seed));
   worlds.push_back({.start = samples_.back().data()});
   LaneStep& lane = lanes.emplace_back();
   lane.cache = cache;
   lane.action = static_cast<int32_t>((seed + 1) % program().actions);
   lane.frame = frame;
+  if (program().controls) {
+    lane.controls = {.mouse_x = 3.5F * static_cast<float>(seed), .mouse_y = -2, .scroll = 1};
+    lane.controls.press(
+        static_cast<int>((model_->button_count() - 1 + 7 * seed) % model_->button_count()));
+  }
   for (size_t i = 0; i < program().rings.size(); ++i) {
     lane.rings.at(i) = ring_view(program().rings[i], frame);
   }
@@ -68,7 +73,7 @@ StepBatch Scene::batch(size_t first, size_t count) const {
 }
 
 size_t Scene::slot_size() const {
-  return static_cast<size_t>(program().tokens) * program().attention_width();
+  return static_cast<size_t>(program().tokens) * program().cache_width();
 }
 
 SlotContents Scene::read_slot(const LaneStep& lane, int layer, int slot) {

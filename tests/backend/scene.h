@@ -22,7 +22,8 @@ struct SlotContents {
 // A back end driven directly, with lanes whose histories are made up.
 class Scene {
  public:
-  explicit Scene(std::shared_ptr<const Model> model, int threads = 0);
+  explicit Scene(std::shared_ptr<const Model> model, int threads = 0,
+                 Sampling sampling = {.steps = 2});
 
   const Program& program() const { return model_->program(); }
   Backend& backend() { return *backend_; }

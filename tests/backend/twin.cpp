@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <iterator>
 #include <numeric>
+#include <utility>
 
 namespace worldgen::test {
 namespace {
@@ -12,7 +14,10 @@ double silu(double x) { return x / (1 + std::exp(-x)); }
 // [rows, inputs] to [rows, outputs]
 Values linear(const Dense& dense, const Values& in) {
   const size_t inputs = dense.inputs(), outputs = dense.outputs(), rows = in.size() / inputs;
-  const std::vector<float> weight = dense.weight.floats();
+  std::vector<float> weight = dense.weight.floats();
+  for (const Tensor& part : dense.more_rows) {
+    std::ranges::copy(part.floats(), std::back_inserter(weight));
+  }
   Values out(rows * outputs);
   for (size_t row = 0; row < rows; ++row) {
     const double* x = &in[row * inputs];
@@ -25,6 +30,7 @@ Values linear(const Dense& dense, const Values& in) {
 }
 
 void standardize(std::span<double> x, NormKind kind, double epsilon) {
+  if (kind == NormKind::kNone) return;
   const auto count = static_cast<double>(x.size());
   const double mean = kind == NormKind::kLayer ? std::reduce(x.begin(), x.end()) / count : 0;
   double squares = 0;
@@ -76,6 +82,67 @@ void softmax(Values& logits) {
   for (double& value : logits) value /= total;
 }
 
+struct Place {
+  int frame, y, x, channel;
+};
+
+double at(const Values& clip, const ClipShape& shape, Place p) {
+  return clip.at(((p.frame * shape.height + p.y) * shape.width + p.x) * shape.channels + p.channel);
+}
+
+template <typename Formula>
+Values make_clip(const ClipShape& shape, const Formula& formula) {
+  Values clip;
+  for (int i = 0; i < static_cast<int>(shape.size()); ++i) {
+    const int pixel = i / shape.channels;
+    clip.push_back(
+        formula(Place{pixel / shape.width / shape.height, pixel / shape.width % shape.height,
+                      pixel % shape.width, i % shape.channels}));
+  }
+  return clip;
+}
+
+ClipShape unfolded(const ClipShape& shape, int fold) {
+  return {shape.frames, shape.height * fold, shape.width * fold, shape.channels / (fold * fold)};
+}
+
+Values resized(const Values& clip, const ClipShape& from, const ClipShape& to) {
+  return make_clip(to, [&](Place p) {
+    const double y = std::max(0.0, (p.y + 0.5) * from.height / to.height - 0.5);
+    const double x = std::max(0.0, (p.x + 0.5) * from.width / to.width - 0.5);
+    double sum = 0;
+    for (const int row : {static_cast<int>(y), static_cast<int>(y) + 1}) {
+      for (const int column : {static_cast<int>(x), static_cast<int>(x) + 1}) {
+        sum += (1 - std::abs(row - y)) * (1 - std::abs(column - x)) *
+               at(clip, from,
+                  {p.frame, std::min(row, from.height - 1), std::min(column, from.width - 1),
+                   p.channel});
+      }
+    }
+    return sum;
+  });
+}
+
+// [pixels, outputs] of the frames that a layer reads together.
+Values convolved(const CodecLayer& layer, const std::vector<Values>& frames) {
+  const int factor = layer.enlarge ? 2 : 1;
+  const ClipShape& in = layer.input;
+  const BufferShape read = {in.height * factor, in.width * factor, in.channels};
+  std::vector<Values> parts;
+  for (const Values& frame : frames) {
+    const Values image = make_clip({1, read.height, read.width, read.channels}, [&](Place p) {
+      return at(frame, in, {0, p.y / factor, p.x / factor, p.channel});
+    });
+    parts.push_back(windows(image, read, layer.kernel, layer.stride, layer.kernel / 2));
+  }
+  Values rows;
+  const size_t size = layer.filter.inputs() / frames.size();
+  for (size_t first = 0; first < parts[0].size(); first += size) {
+    for (const Values& part : parts) rows.insert(rows.end(), &part[first], &part[first] + size);
+  }
+  return linear(layer.filter, rows);
+}
+
 }  // namespace
 
 Values Twin::normed_tokens(BufferId buffer, const ModulatedNorm& norm) const {
@@ -86,6 +153,7 @@ Values Twin::normed_tokens(BufferId buffer, const ModulatedNorm& norm) const {
     standardize(row, norm.kind, norm.epsilon);
     for (size_t i = 0; i < width; ++i) {
       row[i] = row[i] * modulation[norm.scale + i] + modulation[norm.shift + i];
+      if (norm.silu) row[i] = silu(row[i]);
     }
   }
   return tokens;
@@ -96,13 +164,20 @@ void Twin::rotate(std::span<double> head, const AttentionLayer& layer, int slot,
   const size_t place = (slot - ring.oldest_slot + ring.visible_slots) % ring.visible_slots;
   const Values x(head.begin(), head.end());
   for (size_t i = 0; i < head.size(); ++i) {
-    const size_t entry = (place * program.tokens + token) * head.size() + i;
-    double sin = program.rotation.sin[entry], cos = program.rotation.cos[entry];
+    const Rotation& rotation = program.rotation;
+    double sin = 0, cos = 0;
     if (key_form == KeyForm::kRotated) {  // then only the newest frame is ever rotated
-      const double angle = static_cast<double>(lane.frame * program.tokens + token) *
-                           program.rotation.frequencies.at(i / 2);
+      const double angle = rotation.absolute()
+                               ? rotation.token_angles[(token * head.size() + i) / 2] +
+                                     static_cast<double>(lane.frame) * rotation.frame_angles[i / 2]
+                               : static_cast<double>(lane.frame * program.tokens + token) *
+                                     rotation.frequencies.at(i / 2);
       sin = std::sin(angle);
       cos = std::cos(angle);
+    } else {
+      const size_t entry = (place * program.tokens + token) * head.size() + i;
+      sin = rotation.sin[entry];
+      cos = rotation.cos[entry];
     }
     head[i] = cos * x[i] + sin * (i % 2 == 0 ? -x[i + 1] : x[i - 1]);
   }
@@ -126,50 +201,59 @@ Values Twin::run(const ProjectQkv& op) {
   const AttentionLayer& layer = program.layer(op.layer);
   const int slot = lane.rings.at(layer.ring).write_slot;
   const size_t size = program.head_size, width = program.attention_width();
+  const size_t shared = program.cache_width();
   Values qkv = linear(op.dense, normed_tokens(op.input, op.norm));
   Values queries;
   keys = values = {};
   for (int token = 0; token < program.tokens; ++token) {
+    double* row = &qkv[(width + 2 * shared) * token];
     for (size_t head = 0; head < width; head += size) {
-      double* first = &qkv[3 * width * token + head];
-      const std::span<double> q(first, size), k(first + width, size), v(first + 2 * width, size);
+      const std::span<double> q(row + head, size);
       if (layer.norm_first) norm_head(q, layer.query_norm);
       rotate(q, layer, slot, token);
       if (!layer.norm_first) norm_head(q, layer.query_norm);
+      queries.insert(queries.end(), q.begin(), q.end());
+    }
+    for (size_t head = width; head < width + shared; head += size) {
+      const std::span<double> k(row + head, size), v(row + shared + head, size);
       if (layer.norm_first) norm_head(k, layer.key_norm);
       if (key_form == KeyForm::kRotated) rotate(k, layer, slot, token);
-      queries.insert(queries.end(), q.begin(), q.end());
       keys.insert(keys.end(), k.begin(), k.end());
       values.insert(values.end(), v.begin(), v.end());
     }
   }
+  if (op.layer == 0) first_values = values;
+  for (size_t i = 0; i < values.size(); ++i)
+    values[i] += op.value_mix * (first_values[i] - values[i]);
   return queries;
 }
 
 Values Twin::run(const Attend& op) const {
   const AttentionLayer& layer = program.layer(op.layer);
   const size_t size = program.head_size, width = program.attention_width();
+  const size_t shared = program.cache_width();
   Values positioned = keys;
   for (size_t at = 0; key_form == KeyForm::kUnpositioned && at < keys.size(); at += size) {
-    const auto index = static_cast<int>(at / width);
+    const auto index = static_cast<int>(at / shared);
     rotate({&positioned[at], size}, layer, index / program.tokens, index % program.tokens);
     if (!layer.norm_first) norm_head({&positioned[at], size}, layer.key_norm);
   }
 
   const Values& queries = buffers.at(op.queries);
-  Values out(queries.size()), weights(keys.size() / width);
+  Values out(queries.size()), weights(keys.size() / shared);
   for (size_t head = 0; head < width; head += size) {
+    const size_t own = head / size / program.query_group * size;
     for (size_t at = head; at < queries.size(); at += width) {
       const double* query = &queries[at];
       for (size_t key = 0; key < weights.size(); ++key) {
         weights[key] =
             layer.logit_scale *
-            std::transform_reduce(query, query + size, &positioned[key * width + head], 0.0);
+            std::transform_reduce(query, query + size, &positioned[key * shared + own], 0.0);
       }
       softmax(weights);
       for (size_t key = 0; key < weights.size(); ++key) {
         for (size_t i = 0; i < size; ++i) {
-          out[at + i] += weights[key] * values[key * width + head + i];
+          out[at + i] += weights[key] * values[key * shared + own + i];
         }
       }
     }
@@ -179,9 +263,12 @@ Values Twin::run(const Attend& op) const {
 
 Values Twin::run(const GatedLinear& op) const {
   const Values normed = normed_tokens(op.input, op.norm);
+  Values out =
+      op.value.empty() ? Values(program.buffer(op.output).size(), 1) : linear(op.value, normed);
+  if (op.gate.empty()) return out;
   const Values gate = linear(op.gate, normed);
-  Values out = linear(op.value, normed);
-  for (size_t i = 0; i < out.size(); ++i) out[i] *= silu(gate[i]);
+  const Values bias = op.gate_bias ? buffers.at(*op.gate_bias) : Values{0};
+  for (size_t i = 0; i < out.size(); ++i) out[i] *= silu(gate[i] + bias[i % bias.size()]);
   return out;
 }
 
@@ -204,6 +291,58 @@ Values Twin::run(const Unpatch& op) const {
     }
   }
   return image;
+}
+
+Values CodecTwin::run(const std::vector<CodecLayer>& chain, Values clip) {
+  Values skipped;
+  for (const CodecLayer& layer : chain) {
+    const size_t size = layer.input.frame_size();
+    std::vector<Values> sums, frames;
+    for (size_t first = 0; first < clip.size(); first += size) {
+      frames.emplace_back(&clip[first], &clip[first] + size);
+      if (layer.remembers) {
+        frames.push_back(std::exchange(memory.try_emplace(&layer, size).first->second, frames[0]));
+      }
+      if (std::ssize(frames) == layer.frames_read())
+        sums.push_back(convolved(layer, std::exchange(frames, {})));
+    }
+    if (layer.remembers) skipped = clip;
+    const int cuts = layer.frames_written(), channels = layer.output.channels;
+    clip = make_clip(layer.output, [&](Place p) {
+      double value =
+          at(sums.at(p.frame / cuts), {1, layer.output.height, layer.output.width, cuts * channels},
+             {0, p.y, p.x, p.frame % cuts * channels + p.channel});
+      if (layer.skip) value += at(skipped, layer.output, p);
+      return layer.relu ? std::max(value, 0.0) : value;
+    });
+  }
+  return clip;
+}
+
+Values CodecTwin::encode(Values video) {
+  const int fold = codec.fold;
+  const ClipShape& folded = codec.encoder.front().input;
+  for (double& value : video) value = (std::clamp(value, -1.0, 1.0) + 1) / 2;
+  const Values pictures = resized(video, codec.video, unfolded(folded, fold));
+  return run(codec.encoder, make_clip(folded, [&](Place p) {
+               return at(pictures, unfolded(folded, fold),
+                         {p.frame, p.y * fold + p.channel / fold % fold,
+                          p.x * fold + p.channel % fold, p.channel / fold / fold});
+             }));
+}
+
+Values CodecTwin::decode(Values latent, bool first) {
+  const int fold = codec.fold;
+  const ClipShape& folded = codec.decoder.back().output;
+  for (double& value : latent) value = codec.latent_limit * std::tanh(value / codec.latent_limit);
+  for (int i = 0; first && i < codec.priming; ++i) run(codec.decoder, latent);
+  const Values clip = run(codec.decoder, latent);
+  const Values pictures = make_clip(unfolded(folded, fold), [&](Place p) {
+    const int channel = (p.channel * fold + p.y % fold) * fold + p.x % fold;
+    return 2 * std::clamp(at(clip, folded, {p.frame, p.y / fold, p.x / fold, channel}), 0.0, 1.0) -
+           1;
+  });
+  return resized(pictures, unfolded(folded, fold), codec.video);
 }
 
 }  // namespace worldgen::test

@@ -21,6 +21,7 @@ struct Twin {
   // [tokens, heads, head_size] of the write slot after ProjectQkv, and of all visible slots, in
   // slot order, before Attend.
   Values keys = {}, values = {};
+  Values first_values = {};  // of layer 0's write slot
 
   Values run(const Convolution& op) const;
   Values run(const PatchEmbed& op) const;
@@ -34,6 +35,18 @@ struct Twin {
   Values normed_tokens(BufferId buffer, const ModulatedNorm& norm) const;
   // `slot` is where the token lies in the layer's ring.
   void rotate(std::span<double> head, const AttentionLayer& layer, int slot, int token) const;
+};
+
+// A codec for one world, likewise.
+struct CodecTwin {
+  const Codec& codec;
+  std::map<const CodecLayer*, Values> memory = {};
+
+  Values encode(Values video);
+  Values decode(Values latent, bool first);
+
+ private:
+  Values run(const std::vector<CodecLayer>& chain, Values clip);
 };
 
 }  // namespace worldgen::test

@@ -1,0 +1,388 @@
+// Waypoint-1.5 against the original code's outputs. Nothing here is particular to the CPU but the
+// suite, which keeps these cases from a back end that refuses the family.
+
+#include <doctest/doctest.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <deque>
+#include <filesystem>
+#include <string>
+
+#include "core/error.h"
+#include "core/pixels.h"
+#include "core/waypoint/autoencoder.h"
+#include "core/waypoint/conditioning.h"
+#include "core/waypoint/weights.h"
+#include "gpu/support.h"
+#include "io/input/model_loader.h"
+#include "io/input/model_section.h"
+#include "io/input/safetensors.h"
+#include "tests/backend/device.h"
+#include "tests/backend/scene.h"
+#include "tests/backend/twin.h"
+
+namespace worldgen::test {
+namespace {
+
+using Floats = std::vector<float>;
+
+const std::filesystem::path kData = "tests/data/waypoint";
+constexpr Sampling kSampling = {4, 1, Commit::kClean};
+
+TensorMap golden(const std::string& name) {
+  return io::read_safetensors(kData / (name + ".safetensors")).tensors;
+}
+
+const io::LoadedModel& tiny() {
+  static const io::LoadedModel model(io::read_config(kData / "config.yaml"));
+  return model;
+}
+
+waypoint::Spec spec_of(const std::filesystem::path& config) {
+  return std::get<waypoint::Spec>(io::read_config(config).model->spec);
+}
+
+Action reading(size_t frame) {
+  static const auto readings = io::read_actions(kData / "controls.json", tiny().action_space());
+  return readings.at(frame);
+}
+
+// Of a tensor that ends in [channels, height, width].
+Floats channels_last(const Tensor& tensor) {
+  const auto last = tensor.shape().rbegin();
+  return transposed(tensor, last[2], last[1] * last[0]);
+}
+
+Floats video_of_bytes(const Tensor& bytes, int repeats = 1) {
+  Floats video;
+  for (int i = 0; i < repeats; ++i) {
+    for (const float byte : bytes.floats()) video.push_back(sample_from_byte(byte));
+  }
+  return video;
+}
+
+void append(Floats& to, std::span<const float> more) {
+  to.insert(to.end(), more.begin(), more.end());
+}
+
+// By max |error| / max |expected|.
+void check_close(const std::string& name, std::span<const float> actual,
+                 std::span<const float> expected, double tolerance = frame_tolerance()) {
+  INFO(name);
+  REQUIRE(actual.size() == expected.size());
+  float error = 0, largest = 0;
+  for (size_t i = 0; i < actual.size(); ++i) {
+    error =
+        std::isfinite(actual[i]) ? std::max(error, std::abs(actual[i] - expected[i])) : INFINITY;
+    largest = std::max(largest, std::abs(expected[i]));
+  }
+  fmt::print("waypoint {:<24} {:.1e}\n", name, error / largest);
+  CHECK(error / largest <= tolerance);
+}
+
+struct Step {
+  Floats latent, video;
+  std::vector<uint8_t> last_frame;
+
+  void take(const FrameView& frame) {
+    latent.assign(frame.latent.begin(), frame.latent.end());
+    append(video, frame.values);
+    last_frame.assign(frame.pixels.begin(), frame.pixels.end());
+  }
+};
+
+Step next_step(Engine& engine, World& world, Action action, std::span<const float> noise = {}) {
+  Step step;
+  const StepRequest request = {&world, action, noise};
+  engine.step({&request, 1}, [&](size_t, const FrameView& frame) { step.take(frame); });
+  return step;
+}
+
+// The tiny autoencoder at any size, in a program that has nothing else.
+class CodecRig {
+ public:
+  CodecRig(FrameShape latent, FrameShape display) {
+    program.buffers = {{latent.height, latent.width, latent.channels, true}};
+    program.codec = waypoint::build_codec(latent, display, tiny().weights());
+    backend_ = make_backend(program);
+    schedule_ = backend_->add_schedule({});
+    lane_.cache = backend_->create_cache();
+  }
+
+  Floats encode(std::span<const float> video, bool fresh) {
+    return backend_->encode(lane_.cache, video, fresh);
+  }
+
+  Floats decode(const float* latent) {
+    const WorldStep world = {.start = latent};
+    const auto video = backend_->step({schedule_, {&world, 1}, {&lane_, 1}}).values;
+    ++lane_.frame;
+    return {video.begin(), video.end()};
+  }
+
+  Program program;
+
+ private:
+  std::unique_ptr<Backend> backend_;
+  ScheduleId schedule_ = 0;
+  LaneStep lane_;
+};
+
+// [tokens, heads, size] to the original's [heads, tokens, size]. Its rotation also parts each pair.
+Floats as_original_heads(const Floats& ours, size_t tokens, size_t size, bool rotated) {
+  const size_t heads = ours.size() / tokens / size;
+  Floats theirs(ours.size());
+  for (size_t i = 0; i < ours.size(); ++i) {
+    const size_t element = rotated ? i % size / 2 + i % 2 * (size / 2) : i % size;
+    theirs[(i / size % heads * tokens + i / size / heads) * size + element] = ours[i];
+  }
+  return theirs;
+}
+
+TEST_CASE("waypoint: the published constants") {
+  const TensorMap constants = golden("published_constants");
+  const auto same = [&](const std::vector<double>& ours, const std::string& name) {
+    return std::ranges::equal(ours, constants.at(name).floats());
+  };
+  CHECK(same(waypoint::noise_frequencies(), "noise_freq"));
+  for (const std::string size : {"360p", "720p"}) {
+    const waypoint::Spec spec = spec_of("configs/waypoint-1.5-" + size + ".yaml");
+    CHECK(same(waypoint::noise_levels(spec), "sigmas"));
+    CHECK(same(waypoint::space_frequencies(spec), "rope_space_" + size));
+    CHECK(same(waypoint::time_frequencies(spec), "rope_time"));
+    CHECK(spec.display().height == std::stoi(size));
+    int64_t elements = spec.d_model;  // of the one unused tensor
+    const auto layout = waypoint::state_dict_layout(spec, {});
+    for (const TensorLayout& tensor : layout) elements += element_count(tensor.shape);
+    CHECK(layout.size() + 1 == 393 + 128);
+    CHECK(elements == 1'860'823'096 + 11'372'012);
+
+    for (const auto& [name, ring] :
+         {std::pair("visible_local", RingShape{spec.local_window, 1}),
+          {"visible_global", {spec.global_window, spec.global_pinned_dilation}}}) {
+      const Tensor& table = constants.at(name);
+      Floats slots(ring.slots()), expected(table.shape()[1]);
+      for (int frame = 0; frame < table.shape()[0]; ++frame) {
+        const RingView view = ring_view(ring, frame);
+        slots.at(view.write_slot) = static_cast<float>(frame);
+        Floats seen(slots.begin(), slots.begin() + view.visible_slots);
+        seen.resize(expected.size(), -1);
+        table.read_floats(frame * expected.size(), expected);
+        CHECK(std::ranges::is_permutation(seen, expected));
+      }
+    }
+  }
+}
+
+TEST_CASE("waypoint: the CUDA back end names what it lacks") {
+  CHECK_THROWS_WITH(gpu::check_supported(tiny().model()->program()),
+                    doctest::Contains("an autoencoder, keyboard and mouse controls, grouped"));
+}
+
+TEST_CASE("waypoint: the first pass's intermediates" * doctest::test_suite("cpu")) {
+  const Model& model = *tiny().model();
+  const Program& program = model.program();
+  const TensorMap expected = golden("first_pass");
+  const auto check = [&](const std::string& name, const Floats& actual) {
+    check_close(name, actual, expected.at(name).floats());
+  };
+  const std::unique_ptr<Backend> backend = make_backend(program);
+  KvCache cache(program, *backend);
+  const Floats latents = channels_last(golden("outputs").at("latents"));
+  const Floats noise = channels_last(golden("inputs").at("noise"));
+  WorldStep world = {.start = latents.data()};
+  LaneStep lane = cache.lane({});
+  backend->step({backend->add_schedule(model.prompt_schedule()), {&world, 1}, {&lane, 1}});
+  cache.commit();
+
+  world.start = &noise[model.sample_shape().size()];
+  lane = cache.lane(reading(1));
+  const Schedule schedule = model.generation_schedule(kSampling.steps, kSampling.commit);
+  const StepBatch batch = {backend->add_schedule(schedule), {&world, 1}, {&lane, 1}};
+  const auto after = [&](size_t index) {
+    backend->run_prefix(batch, index + 1);
+    return backend->read_buffer(written_buffer(program.operations.at(index)));
+  };
+  const auto heads = [&](const Floats& ours, bool rotated) {
+    return as_original_heads(ours, program.tokens, program.head_size, rotated);
+  };
+  std::vector<size_t> starts;  // of the blocks, and of the output
+  for (size_t i = 0; i < program.operations.size(); ++i) {
+    if (std::holds_alternative<ProjectQkv>(program.operations[i])) starts.push_back(i);
+  }
+  starts.push_back(program.operations.size() - 1);
+
+  check("cond", waypoint::Conditioning(tiny().weights(), {1.0}).embedding().front());
+  check("ctrl", after(1));
+  const size_t width = program.attention_width();
+  const float* row = schedule.passes[0].modulation.data() +
+                     std::get<ProjectQkv>(program.operations[starts[0]]).norm.scale;
+  Floats modulation(row, row + 6 * width);
+  for (size_t i = 0; i < modulation.size(); ++i) modulation[i] -= i / width % 3 == 0 ? 1 : 0;
+  check("block0.mod", modulation);
+  const Floats tokens = after(starts[0] - 1);
+  check("tokens", tokens);
+  check("block0.q", heads(after(starts[0]), true));
+  Floats attended = expected.at("block0.attn").floats(), added = after(starts[0] + 2);
+  for (size_t i = 0; i < added.size(); ++i) {
+    attended[i] *= modulation[2 * width + i % width];
+    added[i] -= tokens[i];
+  }
+  check_close("block0.attn, gated", added, attended);
+  for (size_t block = 0; block + 1 < starts.size(); ++block) {
+    check(fmt::format("block{}.out", block), after(starts[block + 1] - 1));
+  }
+  check_close("velocity", after(starts.back()), channels_last(expected.at("velocity")));
+  Floats keys(static_cast<size_t>(program.tokens) * program.cache_width()), values = keys;
+  backend->read_cache(lane.cache, 0, lane.rings[0].write_slot, {keys, values});
+  check("block0.k", heads(keys, true));
+  backend->read_cache(lane.cache, 1, lane.rings[0].write_slot, {keys, values});
+  check("block1.v", heads(values, false));
+}
+
+TEST_CASE("waypoint: a rollout from a picture" * doctest::test_suite("cpu")) {
+  Engine engine = make_engine(tiny().model());
+  World world(engine, 0, kSampling);
+  const TensorMap inputs = golden("inputs"), outputs = golden("outputs");
+  const Floats noise = channels_last(inputs.at("noise"));
+  const Floats expected = channels_last(outputs.at("latents"));
+  const Floats seed = video_of_bytes(inputs.at("seed_image"), 4);
+  const Model& model = engine.model();
+  Floats latents = CodecRig(model.sample_shape(), model.frame_shape()).encode(seed, true);
+  const size_t size = latents.size();
+  check_close("the encoded picture", latents, std::span(expected).first(size));
+
+  engine.prompt(world, seed, std::vector<Action>(1));
+  Step step;
+  for (size_t frame = 1; frame < noise.size() / size; ++frame) {
+    step = next_step(engine, world, reading(frame), std::span(noise).subspan(frame * size, size));
+    append(latents, step.latent);
+  }
+  check_close("latents", latents, expected);
+  check_close("last frame", Floats(step.last_frame.begin(), step.last_frame.end()),
+              outputs.at("last_frame").floats(), options().cuda ? frame_tolerance() : 1.5 / 255);
+}
+
+TEST_CASE("waypoint: the autoencoder alone" * doctest::test_suite("cpu")) {
+  const TensorMap data = golden("vae_io");
+  CodecRig rig({2, 3, 8}, {32, 48, 3});
+  const Floats video = video_of_bytes(data.at("encode_in"));
+  const Floats latents = channels_last(data.at("decode_in"));
+  Floats encoded, decoded;
+  for (size_t i = 0; i < 2; ++i) {
+    const size_t size = video.size() / 2;
+    append(encoded, rig.encode(std::span(video).subspan(i * size, size), i == 0));
+    append(decoded, rig.decode(&latents[i * latents.size() / 2]));
+  }
+  for (float& value : decoded) value = (value + 1) / 2;
+  check_close("encoder", encoded, channels_last(data.at("encode_out")));
+  check_close("decoder", decoded, channels_last(data.at("decode_out")));
+}
+
+TEST_CASE("waypoint: the codec matches its twin" * doctest::test_suite("cpu")) {
+  CodecRig rig({3, 1, 8}, {61, 13, 3});  // enlarged one way and shrunk the other
+  CodecTwin twin = {*rig.program.codec};
+  const auto check = [](const Floats& actual, const Values& expected) {
+    CHECK(error_between(Values(actual.begin(), actual.end()), expected).norm <=
+          operation_tolerance());
+  };
+  for (uint64_t step = 0; step < 3; ++step) {
+    const Floats video = random_values(twin.codec.video.size(), step);
+    check(rig.encode(video, step == 0), twin.encode({video.begin(), video.end()}));
+    const Floats latent = random_values(rig.program.buffer(0).size(), 10 + step);
+    check(rig.decode(latent.data()), twin.decode({latent.begin(), latent.end()}, step == 0));
+  }
+}
+
+TEST_CASE("waypoint: a million latents change no distance" * doctest::test_suite("cpu")) {
+  const Model& model = *tiny().model();
+  const std::unique_ptr<Backend> backend = make_backend(model.program());
+  const ScheduleId schedule = backend->add_schedule(model.generation_schedule(4, Commit::kClean));
+  const auto rollout = [&](int64_t first_frame) {
+    KvCache cache(model.program(), *backend);
+    backend->write_decoder(cache.id(), Floats(memory_size(model.program().codec->decoder)));
+    Floats latents;
+    for (uint64_t i = 0; i < 10; ++i, cache.commit()) {
+      const WorldStep world = {.noise_index = i};
+      LaneStep lane = cache.lane(reading(i));
+      lane.frame += first_frame;
+      append(latents, backend->step({schedule, {&world, 1}, {&lane, 1}}).latents);
+    }
+    return latents;
+  };
+  check_close("a million latents on", rollout(1'000'003), rollout(0), operation_tolerance());
+}
+
+TEST_CASE("waypoint: batches, threads, states and resets change no bit" *
+          doctest::test_suite("cpu")) {
+  constexpr size_t kWorlds = 3, kSteps = 11;
+  Engine alone = make_engine(tiny().model(), 1), together = make_engine(tiny().model(), 2);
+  const Floats clip = random_values(2 * alone.model().program().codec->video.size(), 5);
+  const std::vector<Action> prompted = {reading(3), reading(4)};
+  std::deque<World> singles, members;
+  for (size_t i = 0; i < kWorlds; ++i) {
+    singles.emplace_back(alone, i, kSampling);
+    members.emplace_back(together, i, kSampling);
+  }
+  next_step(together, members[0], reading(2));
+  members[0].reset();
+  together.prompt(members[1], clip, prompted);
+  for (size_t i = 0; i < 2; ++i) {
+    const size_t size = clip.size() / 2;
+    alone.prompt(singles[1], std::span(clip).subspan(i * size, size), {&prompted[i], 1});
+  }
+
+  for (size_t frame = 0; frame < kSteps; ++frame) {
+    const WorldState state = members.back().save();  // at every phase of both rings
+    members.pop_back();
+    members.emplace_back(together, state);
+    std::vector<StepRequest> requests;
+    for (size_t i = 0; i < kWorlds; ++i) requests.push_back({&members[i], reading(frame + i)});
+    std::vector<Step> steps(kWorlds);
+    together.step(requests, [&](size_t i, const FrameView& view) { steps[i].take(view); });
+    for (size_t i = 0; i < kWorlds; ++i) {
+      const Step single = next_step(alone, singles[i], reading(frame + i));
+      CHECK(same_bits(steps[i].latent, single.latent));
+      CHECK(same_bits(steps[i].video, single.video));
+    }
+  }
+
+  WorldState short_of_memory = members[0].save();
+  short_of_memory.lanes[0].decoder.pop_back();
+  CHECK_THROWS_AS(World(together, short_of_memory), InputError);
+  CHECK_THROWS_AS(members[0].set_sampling({4, 2, Commit::kClean}), InputError);
+}
+
+// It takes minutes and 3 GB on a CPU, so it runs only with --no-skip.
+TEST_CASE("waypoint: the full-size model" * doctest::skip()) {
+  io::Config config = io::read_config("configs/waypoint-1.5-360p.yaml");
+  waypoint::Spec spec = std::get<waypoint::Spec>(config.model->spec);
+  spec.auto_aspect_ratio = false;  // the expected pixels are not resized
+  config.model = std::make_shared<io::ModelSection>(io::ModelSection{spec});
+  config.checkpoint.reset();
+  Engine engine = make_engine(io::LoadedModel(config, {{}, {}, true}).model());
+  World world(engine, 0, kSampling);
+  Floats latents;
+  Step step;
+  for (size_t frame = 0; frame < 3; ++frame) {
+    Floats noise =
+        channels_last(waypoint::formula_tensor(fmt::format("noise.{}", frame), {32, 16, 32}));
+    for (float& value : noise) value *= 32;
+    step = next_step(engine, world, reading(frame), noise);
+    if (frame > 0) append(latents, step.latent);
+  }
+  Floats pixels;
+  const FrameShape shape = engine.model().frame_shape();
+  for (size_t i = 0; i < step.video.size(); ++i) {
+    const size_t x = i / 3 % shape.width, y = i / 3 / shape.width % shape.height;
+    if (x % 13 == 0 && y % 13 == 0) pixels.push_back((step.video[i] + 1) / 2);
+  }
+  const TensorMap expected = golden("full360");
+  check_close("full-size latents", latents, channels_last(expected.at("latents")));
+  check_close("full-size pixels", pixels, channels_last(expected.at("pixels")));
+}
+
+}  // namespace
+}  // namespace worldgen::test
