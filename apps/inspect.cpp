@@ -10,9 +10,11 @@
 #include "apps/console.h"
 #include "apps/json.h"
 #include "apps/model_setup.h"
+#include "core/error.h"
 #include "io/input/checkpoint.h"
 #include "io/input/state_file.h"
 #include "io/input/text.h"
+#include "io/output/output.h"
 
 namespace worldgen::apps {
 namespace {
@@ -107,6 +109,15 @@ void describe_checkpoint(const io::Checkpoint& checkpoint, Description& out) {
   out.add_table(checkpoint.tensors);
 }
 
+// Whether it is named like one of our outputs.
+bool is_frames_name(const fs::path& path) {
+  try {
+    return io::format_of(path) != io::Format::kY4m;
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
 // A config is worth describing without its weights, but those that are there must fit it.
 void describe_config(const fs::path& path, Description& out) {
   ModelOptions options;
@@ -147,6 +158,11 @@ void run_inspect(const InspectOptions& options) {
       describe_checkpoint(checkpoint, out);
     }
   } else {
+    if (is_frames_name(options.file)) {
+      throw InputError(fmt::format(
+          "{}: holds frames or numbers; inspect takes a checkpoint, config or saved state",
+          options.file.string()));
+    }
     out.add("file", options.file.string());
     describe_config(options.file, out);
   }

@@ -5,13 +5,13 @@
 
 #include <algorithm>
 #include <charconv>
-#include <cstdlib>
 #include <limits>
 #include <optional>
 #include <vector>
 
 #include "core/error.h"
 #include "io/input/document.h"
+#include "io/input/file.h"
 #include "io/input/limits.h"
 #include "io/input/text.h"
 
@@ -74,12 +74,7 @@ std::string OptionValue::word(std::initializer_list<std::string_view> choices) c
 
 std::filesystem::path OptionValue::path() const {
   if (text.empty() || text.find('\0') != std::string::npos) expected("a path");
-  return text == "-" ? std::filesystem::path(text) : folder / with_home();
-}
-
-std::string OptionValue::with_home() const {
-  const char* home = std::getenv("HOME");
-  return text.starts_with("~/") && home != nullptr && *home != '\0' ? home + text.substr(1) : text;
+  return text == "-" ? std::filesystem::path(text) : folder / io::with_home(text);
 }
 
 OptionTable<ModelOptions> model_options() {
@@ -133,7 +128,7 @@ OptionTable<JobOptions> content_options() {
       {"output", "PATH", ".mp4 .mkv .webm .gif .npy name_%04d.png or - (Y4M); may be repeated",
        [](J& o, Value v) { o.outputs.push_back(v.path()); }},
       {"actions", "FILE|SCRIPT", "One action a frame, such as 'stay*10,up*20'; the last holds",
-       [](J& o, Value v) { o.actions = v.with_home(); }},
+       [](J& o, Value v) { o.actions = io::with_home(v.text); }},
       {"seed", "S", "Seed of the noise (default 0)",
        [](J& o, Value v) { o.seed = v.unsigned_integer(); }},
       {"noise", "FILE.npy", "float32 [frames, H, W, C] in place of seeded noise",
@@ -141,7 +136,7 @@ OptionTable<JobOptions> content_options() {
       {"prompt", "PATH", "An image, video, folder of images or .npy to continue from",
        [](J& o, Value v) { o.prompt = v.path(); }},
       {"prompt-actions", "FILE|SCRIPT", "The prompt frames' actions (default 0)",
-       [](J& o, Value v) { o.prompt_actions = v.with_home(); }},
+       [](J& o, Value v) { o.prompt_actions = io::with_home(v.text); }},
       {"resume", "FILE", "Continue from a saved state", [](J& o, Value v) { o.resume = v.path(); }},
       {"save-state", "FILE", "Write the world after the last frame",
        [](J& o, Value v) { o.save_state = v.path(); }},

@@ -26,8 +26,6 @@ struct OptionValue {
   double number(double min, double max) const;
   std::string word(std::initializer_list<std::string_view> choices) const;  // in lower case
   std::filesystem::path path() const;
-  // The text with a leading "~/" expanded, which no shell does in a jobs file or after "--flag=".
-  std::string with_home() const;
 };
 
 template <typename Options>

@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <limits>
 #include <optional>
 #include <string_view>
@@ -11,7 +10,6 @@
 #include "apps/console.h"
 #include "apps/option_table.h"
 #include "core/error.h"
-#include "io/input/text.h"
 
 namespace worldgen::apps {
 namespace {
@@ -44,26 +42,7 @@ Keys joined(Keys first, const Keys& second) {
   return first;
 }
 
-// In {actions: up,down} YAML sees the value "up" and a key "down". A warning would not do.
-void refuse_split_value(const io::Node& map, const Keys& known) {
-  const io::Node* before = nullptr;
-  for (const io::Node& entry : map.entries()) {
-    const auto is_entry = [&](std::string_view key) {
-      return io::folded_key(key) == io::folded_key(entry.key());
-    };
-    if (entry.is_null() && before != nullptr && before->line() == entry.line() &&
-        std::ranges::none_of(known, is_entry)) {
-      before->fail(
-          fmt::format("the comma before {} ends this value; put a script in quotes, and "
-                      "write decimals with a point",
-                      io::quote(entry.key())));
-    }
-    before = &entry;
-  }
-}
-
 void warn_of_unknown(const io::Node& map, const Keys& known) {
-  refuse_split_value(map, known);
   for (const std::string& warning : map.unknown_keys(known)) warn(warning);
 }
 

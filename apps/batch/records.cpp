@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 #include <xxhash.h>
 
-#include <algorithm>
 #include <fstream>
 #include <memory>
 #include <new>
@@ -12,6 +11,7 @@
 #include "apps/json.h"
 #include "apps/option_table.h"
 #include "core/error.h"
+#include "io/input/prompt.h"
 
 namespace worldgen::apps {
 namespace {
@@ -45,16 +45,6 @@ std::optional<std::string> digest_files(const std::vector<fs::path>& files) {
         fmt::format("{}/{}\n", path.filename().string(), hex(XXH3_128bits_digest(state.get())));
   }
   return digest_of(listing);
-}
-
-std::vector<fs::path> files_under(const fs::path& path) {
-  if (!fs::is_directory(path)) return {path};
-  std::vector<fs::path> files;
-  for (const fs::directory_entry& entry : fs::directory_iterator(path)) {
-    if (entry.is_regular_file()) files.push_back(entry.path());
-  }
-  std::ranges::sort(files);
-  return files;
 }
 
 fs::path record_path(const Job& job) {
@@ -103,7 +93,7 @@ const std::string& JobDigests::input(const std::optional<fs::path>& path) {
   const fs::path key = path.value_or("");
   std::string& digest = inputs_[key];
   if (!digest.empty()) return digest;
-  const std::optional<std::string> contents = digest_files(files_under(key));
+  const std::optional<std::string> contents = digest_files(io::prompt_files(key));
   if (!contents) {
     throw InputError(
         fmt::format("{}: a job's input must be a readable file or folder", key.string()));

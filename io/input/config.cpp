@@ -119,7 +119,7 @@ Config read_config(const std::filesystem::path& path) {
   warn_of_others(root, {"model", "sampling", "output", "actions", "train", "wandb"}, config);
   config.model = std::make_shared<ModelSection>(read_model_section(model, config.warnings));
   if (const Node* node = model.find("checkpoint"); node != nullptr && !node->text().empty()) {
-    config.checkpoint = node->text();
+    config.checkpoint = with_home(node->text());
   }
   if (const Node* section = root.find("sampling")) read_sampling(*section, config);
   if (const Node* section = root.find("output")) read_output(*section, config);

@@ -71,6 +71,14 @@ std::vector<std::string> Node::unknown_keys(std::span<const std::string_view> kn
   for (const Node& entry : entries()) {
     const std::string key = folded_key(entry.key_);
     if (std::ranges::any_of(known, [&](auto name) { return folded_key(name) == key; })) continue;
+    // In {actions: up,down} YAML sees the value "up" and a key "down". A warning would not do.
+    const Node& before = &entry == entries().data() ? entry : *(&entry - 1);
+    if (entry.is_null() && &before != &entry && before.line_ == entry.line_) {
+      before.fail(
+          fmt::format("the comma before {} ends this value; put a script in quotes, and write "
+                      "decimals with a point",
+                      quote(entry.key_)));
+    }
     const auto nearest = nearest_word(key, known);
     warnings.push_back(fmt::format("{}: unknown key {}; {}", entry.place(), quote(entry.key_),
                                    nearest

@@ -10,6 +10,7 @@
 #include <array>
 #include <bit>
 #include <cerrno>
+#include <cstdlib>
 #include <system_error>
 
 #include "core/error.h"
@@ -130,6 +131,11 @@ std::optional<size_t> checked_byte_count(const Shape& shape, size_t item_size) {
 Tensor tensor_view(DType dtype, Shape shape, const std::shared_ptr<const void>& owner,
                    const void* data) {
   return {dtype, std::move(shape), {owner, static_cast<const std::byte*>(data)}};
+}
+
+std::string with_home(const std::string& path) {
+  const char* home = std::getenv("HOME");
+  return path.starts_with("~/") && home != nullptr && *home != '\0' ? home + path.substr(1) : path;
 }
 
 }  // namespace worldgen::io

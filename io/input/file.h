@@ -46,4 +46,7 @@ std::optional<size_t> checked_byte_count(const Shape& shape, size_t item_size);
 Tensor tensor_view(DType dtype, Shape shape, const std::shared_ptr<const void>& owner,
                    const void* data);
 
+// Expands a leading "~/", which no shell does inside a file or after "--flag=".
+std::string with_home(const std::string& path);
+
 }  // namespace worldgen::io

@@ -161,10 +161,13 @@ std::vector<fs::path> images_in(const fs::path& folder) {
 
 }  // namespace
 
-std::unique_ptr<PromptReader> open_prompt(const fs::path& path, FrameShape shape) {
+std::vector<fs::path> prompt_files(const fs::path& path) {
   std::error_code ignored;
-  return std::make_unique<SequenceReader>(
-      fs::is_directory(path, ignored) ? images_in(path) : std::vector{path}, shape);
+  return fs::is_directory(path, ignored) ? images_in(path) : std::vector{path};
+}
+
+std::unique_ptr<PromptReader> open_prompt(const fs::path& path, FrameShape shape) {
+  return std::make_unique<SequenceReader>(prompt_files(path), shape);
 }
 
 }  // namespace worldgen::io

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <memory>
 #include <span>
+#include <vector>
 
 #include "core/model.h"
 
@@ -17,6 +18,9 @@ class PromptReader {
   // Throws InputError for a damaged frame.
   virtual bool next(std::span<float> frame) = 0;
 };
+
+// The files that a prompt reads: the path itself, or a folder's images in natural order.
+std::vector<std::filesystem::path> prompt_files(const std::filesystem::path& path);
 
 // An image, a video, a folder of images in natural order, or .npy, resized to `shape`.
 // Throws InputError unless there is a readable first frame.

@@ -115,6 +115,26 @@ def test_a_tilde_is_the_home_folder(folder):
     assert np.array_equal(np.load("../a.npy"), render("--frames 6 --actions 1,3"))
 
 
+def test_a_config_takes_a_tilde_and_refuses_a_split_value(folder):
+    text = Path("../model/config.yaml").read_text().replace("model.pt", "~/model/model.pt")
+    home = {**os.environ, "HOME": str(folder.parent)}
+    Path("c.yaml").write_text(text)
+    run("--config c.yaml --frames 1 -o a.npy", env=home)
+    Path("c.yaml").write_text(text + "\nsampling: {cfg: 1,5}\n")
+    assert "cfg: the comma" in refused("--config c.yaml --frames 1", env=home)
+
+
+def test_only_a_prompt_folders_images_make_a_job_out_of_date():
+    Path("p").mkdir()
+    run(f"{TINY} --frames 2 -o p/%d.png")
+    write_jobs({"output": "p/a.npy", "prompt": "p"})
+    run("batch jobs.yaml")
+    Path("p/.DS_Store").write_text("litter")
+    assert summary("batch jobs.yaml")["skipped"] == 1
+    Path("p/1.png").unlink()
+    assert summary("batch jobs.yaml")["done"] == 1
+
+
 def test_a_file_as_people_save_it():
     text = "Config: ../model/config.yaml\n\nJobs:\n- {Output: a.npy, FRAMES: 2, sede: 1,\n"
     text += "   actions: [1, 3], save_actions: a.csv}\n"
