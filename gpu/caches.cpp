@@ -60,7 +60,9 @@ Bf16* Caches::address(CacheId cache) const {
 
 CacheId Caches::create() {
   if (unused_.empty()) {
-    memory_.push_back(allocate_device(bytes_each()));
+    // Attention forms addresses for a whole chunk of keys, even at the end of the last ring.
+    constexpr size_t kOverrun = 4096;
+    memory_.push_back(allocate_device(bytes_each() + kOverrun));
     unused_.reserve(memory_.size());  // so that destroy() cannot fail
     return static_cast<CacheId>(memory_.size()) - 1;
   }

@@ -6,10 +6,9 @@
 // how many tiles a block takes, but never which keys are summed together.
 //
 // Small heads make exponentials the scarce unit, so little else is spent on a score. The running
-// maximum is found on a warp's first chunk and raised only when a later one would overflow: bf16
-// has the exponent range of fp32, so weights above 1 lose nothing.
-
-#include <cstdlib>
+// maximum is updated only on a warp's first chunk and on a partial last one: bf16 has the exponent
+// range of fp32, so weights above 1 lose nothing. A tile whose weights come near overflow is done
+// again with an update on every chunk.
 
 #include "gpu/kernels/heads.cuh"
 #include "gpu/kernels/launches.h"
@@ -18,7 +17,7 @@ namespace worldgen::gpu {
 namespace {
 
 constexpr int kChunkKeys = 32;
-constexpr float kLargestWeightSum = 0x1p30F;
+constexpr float kLargestWeightSum = 0x1p90F;
 constexpr float kLog2E = 1.44269504F;
 
 template <int kHeadSize>
@@ -33,17 +32,17 @@ struct Chunk {
     return (key * kPieces + (piece ^ (key * kPieces / 8 % kPieces))) * 16;
   }
 
-  // Keys past the end become zeros, since the ring holds anything there.
-  __device__ static void fetch(uint32_t to, const Bf16* keys, const Bf16* values, int first_key,
-                               int key_count) {
+  // The three addresses are those of this thread's first piece. Keys past `key_count` become zeros,
+  // since the ring holds anything there.
+  __device__ static void fetch(uint32_t to, const Bf16* keys, const Bf16* values, int key_count) {
+    constexpr int kKeysPerRound = 32 / kPieces;
+    const int first_key = threadIdx.x % 32 / kPieces;
 #pragma unroll
     for (int round = 0; round < kPieces; ++round) {
-      const int index = round * 32 + threadIdx.x % 32;
-      const bool present = first_key + index / kPieces < key_count;
-      const int source = present ? first_key * kHeadSize + index * 8 : 0;
-      const uint32_t target = to + offset(index / kPieces, index % kPieces);
-      copy_16(target, keys + source, present);
-      copy_16(target + kKeyBytes, values + source, present);
+      const bool present = round * kKeysPerRound + first_key < key_count;
+      const uint32_t target = (to + round * 512) ^ (round * 4 % kPieces * 16);
+      copy_16(target, keys + round * 256, present);
+      copy_16(target + kKeyBytes, values + round * 256, present);
     }
   }
 
@@ -70,9 +69,16 @@ struct Chunk {
 template <int kHeadSize>
 struct QueryTile {
   uint32_t queries[kHeadSize / 16][4];
-  float sums[kHeadSize / 2] = {};
-  float maximum[2] = {-INFINITY, -INFINITY};  // of scores, in powers of two
-  float weight[2] = {};                       // this thread's share
+  float sums[kHeadSize / 2];
+  float maximum[2];  // of scores, in powers of two
+  float weight[2];   // this thread's share
+
+  __device__ void clear() {
+#pragma unroll
+    for (float& sum : sums) sum = 0;
+    maximum[0] = maximum[1] = -INFINITY;
+    weight[0] = weight[1] = 0;
+  }
 
   __device__ void load(const Panels& source, int first_row, int row_count, int first_column) {
     const int lane = threadIdx.x % 32;
@@ -113,7 +119,8 @@ struct QueryTile {
     return (total[0] + total[1]) + (total[2] + total[3]);
   }
 
-  __device__ void add(const Chunk<kHeadSize>& chunk, int key_count, float scale, bool first_chunk,
+  template <bool kRaisesMaximum>
+  __device__ void add(const Chunk<kHeadSize>& chunk, int key_count, float scale,
                       bool has_second_row) {
     float scores[16] = {};
 #pragma unroll
@@ -124,26 +131,19 @@ struct QueryTile {
         warp_mma(&scores[4 * i], queries[step], keys[0], keys[1]);
       }
     }
-    if (key_count < kChunkKeys) {
+    if constexpr (kRaisesMaximum) {
+      if (key_count < kChunkKeys) {
+        const int own_count = key_count - threadIdx.x % 4 * 2;
 #pragma unroll
-      for (int i = 0; i < 16; ++i) {
-        if (i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2 >= key_count) scores[i] = -INFINITY;
+        for (int i = 0; i < 16; ++i) {
+          if (i / 4 * 8 + i % 2 >= own_count) scores[i] = -INFINITY;
+        }
       }
+      raise_maximum(scores, scale);
     }
     uint32_t weights[2][4] = {};
-    float added[2] = {};
-    const auto exponentiate_rows = [&] {
-      added[0] = exponentiate(scores, scale, 0, weights);
-      // A frame's last tile often holds just the register token.
-      if (has_second_row) added[1] = exponentiate(scores, scale, 1, weights);
-    };
-    if (!first_chunk) exponentiate_rows();
-    if (first_chunk || __any_sync(kWholeWarp, added[0] + added[1] > kLargestWeightSum)) {
-      raise_maximum(scores, scale);
-      exponentiate_rows();
-    }
-    weight[0] += added[0];
-    weight[1] += added[1];
+    weight[0] += exponentiate(scores, scale, 0, weights);
+    if (has_second_row) weight[1] += exponentiate(scores, scale, 1, weights);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
 #pragma unroll
@@ -152,6 +152,10 @@ struct QueryTile {
         warp_mma(&sums[4 * i], weights[half], values[0], values[1]);
       }
     }
+  }
+
+  __device__ bool nears_overflow() const {
+    return __any_sync(kWholeWarp, !(weight[0] + weight[1] <= kLargestWeightSum));
   }
 
   // A row of a warp's result is its sums, then its maximum and weight.
@@ -217,13 +221,16 @@ __global__ void __launch_bounds__(32 * Chunk<kHeadSize>::kWarps, kHeadSize* kTil
   const int tokens = job.batch.tokens;
   const RingView ring = lane.rings[layer.ring];
   const int key_count = ring.visible_slots * tokens;
-  const Bf16* keys = lane.cache + layer.keys + layer.at(blockIdx.y, 0);
-  const Bf16* values = lane.cache + layer.values + layer.at(blockIdx.y, 0);
   const int warp = __shfl_sync(kWholeWarp, threadIdx.x / 32, 0);
+  const int piece = threadIdx.x % 32;
+  const Bf16* keys = lane.cache + layer.keys + layer.at(blockIdx.y, 0) + 8 * piece;
   const uint32_t stages = shared_address(shared) + warp * kWarpBytes;
+  const uint32_t first_piece = stages + Keys::offset(piece / Keys::kPieces, piece % Keys::kPieces);
   const auto fetch = [&](int stage, int first_key) {
     if (first_key >= key_count) return;
-    Keys::fetch(stages + stage * Keys::kBytes, keys, values, first_key, key_count);
+    const Bf16* source = keys + first_key * kHeadSize;
+    Keys::fetch(first_piece + stage * Keys::kBytes, source, source + (layer.values - layer.keys),
+                key_count - first_key);
   };
 
   // With few worlds latency matters most: past frames are fetched before this one is projected.
@@ -249,32 +256,54 @@ __global__ void __launch_bounds__(32 * Chunk<kHeadSize>::kWarps, kHeadSize* kTil
   Tile tiles[kTiles];
 #pragma unroll
   for (int tile = 0; tile < kTiles; ++tile) {
+    tiles[tile].clear();
     tiles[tile].load(job.queries, first_row + 16 * tile, row_count - 16 * tile,
                      blockIdx.y * kHeadSize);
   }
-#pragma unroll
-  for (int stage = 0; stage < kStages; ++stage) {
-    if ((fetched >> stage & 1) == 0) fetch(stage, warp * kChunkKeys + stage * kKeyStride);
-    close_copy_group();
-  }
-
   const float scale = layer.logit_scale * kLog2E;
-  int stage = 0;
-  for (int first_key = warp * kChunkKeys; first_key < key_count; first_key += kKeyStride) {
-    await_copy_groups<kStages - 1>();
-    __syncwarp();
-    const Keys chunk(stages + stage * Keys::kBytes);
-    __syncwarp();
-    fetch(stage, first_key + kStages * kKeyStride);
-    close_copy_group();
-    stage = stage + 1 == kStages ? 0 : stage + 1;
+  // A frame's last tile often holds just the register token.
+  const auto has_second_row = [&](int tile) {
+    return tile + 1 < kTiles || 16 * tile + 8 < row_count;
+  };
+  uint32_t repeated = 0;  // a bit for each tile that is being done again
+  do {
+#pragma unroll
+    for (int stage = 0; stage < kStages; ++stage) {
+      if ((fetched >> stage & 1) == 0) fetch(stage, warp * kChunkKeys + stage * kKeyStride);
+      close_copy_group();
+    }
+    int stage = 0;
+    for (int first_key = warp * kChunkKeys; first_key < key_count; first_key += kKeyStride) {
+      await_copy_groups<kStages - 1>();
+      __syncwarp();
+      const Keys chunk(stages + stage * Keys::kBytes);
+      __syncwarp();
+      fetch(stage, first_key + kStages * kKeyStride);
+      close_copy_group();
+      stage = stage + 1 == kStages ? 0 : stage + 1;
+      const int keys_left = key_count - first_key;
+      if (repeated == 0 && first_key >= kKeyStride && keys_left >= kChunkKeys) {
+#pragma unroll
+        for (int tile = 0; tile < kTiles; ++tile) {
+          tiles[tile].template add<false>(chunk, keys_left, scale, has_second_row(tile));
+        }
+      } else {
+#pragma unroll
+        for (int tile = 0; tile < kTiles; ++tile) {
+          if (repeated != 0 && (repeated >> tile & 1) == 0) continue;
+          tiles[tile].template add<true>(chunk, keys_left, scale, has_second_row(tile));
+        }
+      }
+    }
+    if (repeated != 0) break;
+    fetched = 0;
 #pragma unroll
     for (int tile = 0; tile < kTiles; ++tile) {
-      if (tile > 0 && 16 * tile >= row_count) break;
-      tiles[tile].add(chunk, key_count - first_key, scale, first_key < kKeyStride,
-                      16 * tile + 8 < row_count);
+      if (!tiles[tile].nears_overflow()) continue;
+      repeated |= 1U << tile;
+      tiles[tile].clear();
     }
-  }
+  } while (repeated != 0);
 
   float* results = reinterpret_cast<float*>(shared);
 #pragma unroll

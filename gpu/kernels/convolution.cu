@@ -39,22 +39,21 @@ struct BorderedTile : Convolve {
   }
 
   // Steps through (y, x, 16 channels). Past the last tap, where the weights are zero, it wraps.
+  // A warp works out 32 steps at once, since doing so for each would take longer than its product.
   struct Walk {
     uint32_t first, line_bytes, octet_bytes;
     int steps_per_tap, kernel;
-    int step = 0, x = 0, y = 0;
+    uint32_t address = 0;  // of this thread's step
 
-    __device__ Operand next(uint32_t /*stage*/, int /*panel*/, int /*step*/) {
-      const Operand operand{first + y * line_bytes + x * 16 + step * 2 * octet_bytes, line_bytes,
-                            octet_bytes};
+    __device__ Operand next(uint32_t /*stage*/, int panel, int step) {
+      if (step == 0 && panel % 8 == 0) {
+        const unsigned index = 4 * panel + threadIdx.x % 32;
+        const unsigned tap = index / steps_per_tap % (kernel * kernel);
+        address = first + tap / kernel * line_bytes + tap % kernel * 16 +
+                  index % steps_per_tap * 2 * octet_bytes;
+      }
       __builtin_assume(octet_bytes != 0);
-      const bool tap_ends = ++step == steps_per_tap;
-      step = tap_ends ? 0 : step;
-      x += tap_ends;
-      y += x == kernel;
-      x = x == kernel ? 0 : x;
-      y = y == kernel ? 0 : y;
-      return operand;
+      return {__shfl_sync(kWholeWarp, address, 4 * panel + step), line_bytes, octet_bytes};
     }
   };
 

@@ -70,7 +70,7 @@ __device__ inline void await_products() {
 
 __device__ inline uint64_t descriptor(const Operand& operand) {
   const uint32_t swizzle = operand.column_step == 0 ? 1U << 30 : 0;
-  const uint32_t low = (operand.address & 0x3FFFF) >> 4 | operand.column_step >> 4 << 16;
+  const uint32_t low = (operand.address >> 4) + (operand.column_step >> 4 << 16);
   return low | uint64_t{operand.row_step >> 4 | swizzle} << 32;
 }
 
