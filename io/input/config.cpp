@@ -96,7 +96,7 @@ void read_action_settings(const Node& section, int buttons, Config& config) {
 
 void read_checkpoint_name(const Node& map, Config& config) {
   if (const Node* node = map.find("checkpoint"); node != nullptr && !node->text().empty()) {
-    config.checkpoint = node->text();
+    config.checkpoint = with_home(node->text());
   }
 }
 
