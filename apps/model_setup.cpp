@@ -31,20 +31,19 @@ fs::path bundled_config() {
 }
 
 std::unique_ptr<Backend> gpu_backend(const Program& program, const std::string& device,
-                                     int local_rank) {
+                                     int local_rank, gpu::Precision precision) {
   const size_t colon = device.find(':');
   if (colon != std::string::npos) {
-    return gpu::make_backend(program, std::stoi(device.substr(colon + 1)));
+    return gpu::make_backend(program, std::stoi(device.substr(colon + 1)), precision);
   }
-  return gpu::make_backend(program, local_rank == 0 ? 0 : local_rank % gpu::device_count());
+  return gpu::make_backend(program, local_rank == 0 ? 0 : local_rank % gpu::device_count(), precision);
 }
 
 void check_dtype(const std::string& device, const std::optional<std::string>& dtype) {
   if (!dtype) return;
-  if (dtype == "fp8" || (dtype == "bf16" && device == "cpu") ||
-      (dtype == "fp32" && device.starts_with("cuda"))) {
-    throw InputError(fmt::format("--dtype {}: {} lacks it; the CPU has fp32 and a GPU has bf16",
-                                 *dtype, device == "auto" ? "every device" : device));
+  if (dtype == "fp32" ? device.starts_with("cuda") : device == "cpu") {
+    throw InputError(fmt::format("--dtype {}: {} lacks it; the CPU has fp32, and a GPU bf16 or fp8",
+                                 *dtype, device));
   }
 }
 
@@ -89,11 +88,12 @@ std::unique_ptr<Engine> make_engine(const io::LoadedModel& model, const DeviceOp
     reason = "; only the CPU has fp32";
   } else if (device != "cpu") {
     try {
-      backend = gpu_backend(program, device, local_rank);
+      backend = gpu_backend(program, device, local_rank, options.dtype == "fp8" ? gpu::Precision::kFp8 : gpu::Precision::kBf16);
     } catch (const gpu::Unavailable& error) {
       if (device != "auto") throw InputError(fmt::format("--device {}: {}", device, error.what()));
-      if (options.dtype)
-        throw InputError(fmt::format("--dtype bf16 needs a GPU: {}", error.what()));
+      if (options.dtype) {
+        throw InputError(fmt::format("--dtype {} needs a GPU: {}", *options.dtype, error.what()));
+      }
       reason = fmt::format("; no usable GPU: {}", error.what());
     }
   }

@@ -97,7 +97,7 @@ OptionTable<DeviceOptions> device_options() {
        [](D& o, Value v) { o.device = device_name(v); }},
       {"threads", "N", "Threads for rendering on the CPU (default: one a core)",
        [](D& o, Value v) { o.threads = v.integer(1, 1024); }},
-      {"dtype", "TYPE", "fp32 (CPU) or bf16 (GPU)",
+      {"dtype", "TYPE", "fp32 (CPU), bf16 or fp8 (GPU)",
        [](D& o, Value v) {
          o.dtype = v.word({"fp32", "bf16", "fp8"});
        }},

@@ -38,7 +38,10 @@ const io::SavedState& StateCache::get(const std::filesystem::path& path) {
 Rollout::Rollout(Engine& engine, const Job& job, StateCache& states)
     : job_(job),
       world_(job.resume ? World(engine, states.get(*job.resume).world)
-                        : World(engine, job.seed, job.sampling)) {
+                        : World(engine, job.seed, job.sampling)),
+      writes_values_(std::ranges::any_of(job.outputs, [](const io::OutputSpec& output) {
+        return io::format_of(output.path) == io::Format::kNpy;
+      })) {
   if (job.resume) leftover_ = states.get(*job.resume).leftover_frames;
   world_.set_seed(job.seed);
   world_.set_sampling(job.sampling);
@@ -52,7 +55,8 @@ Rollout::Rollout(Engine& engine, const Job& job, StateCache& states)
 StepRequest Rollout::request(int64_t frame) {
   const auto step = static_cast<uint64_t>(job_.steps_for(frame));
   if (noise_file_) noise_file_->read(step * noise_.size(), noise_);
-  return {&world_, job_.actions->at(step), noise_};
+  const bool keeps_leftover = job_.save_state && frame + job_.frames_per_step > job_.frames;
+  return {&world_, job_.actions->at(step), noise_, writes_values_ || keeps_leftover};
 }
 
 void Rollout::replay(const std::function<void(const FrameView&)>& take) {
@@ -94,7 +98,7 @@ void Rollout::prompt(Engine& engine, const std::filesystem::path& path) {
 
 // A decoder's clamps would hide an infinite latent.
 bool all_finite(const FrameView& frame) {
-  return are_finite(frame.values) && are_finite(frame.latent);
+  return !frame.spoiled && are_finite(frame.values) && are_finite(frame.latent);
 }
 
 }  // namespace worldgen::apps

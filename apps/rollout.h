@@ -48,6 +48,7 @@ class Rollout {
 
   const Job& job_;
   World world_;
+  bool writes_values_;
   std::optional<io::NpyFile> noise_file_;
   std::vector<float> noise_;
   std::vector<float> leftover_;  // whole frames

@@ -3,7 +3,6 @@
 #include <array>
 #include <cstdint>
 #include <span>
-#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -32,6 +31,7 @@ struct WorldStep {
   uint64_t noise_index = 0;      // see core/noise.h
   const float* start = nullptr;  // [H, W, C] to start from in place of seeded noise
   float guidance = 1;
+  bool needs_values = true;  // see StepOutput
 };
 
 // World w owns the lanes from w · lanes_per_world(). They all read its sample. With two lanes the
@@ -50,6 +50,9 @@ struct StepOutput {
   std::span<const float> values;
   std::span<const uint8_t> pixels;      // display_byte() of each value
   std::span<const float> latents = {};  // with a codec, the samples
+  // Decoded values are large, so a back end may leave them out if no world needs them. It then
+  // marks each world whose values are not all finite.
+  std::span<const uint8_t> spoiled = {};
 };
 
 enum class KeyForm {
@@ -79,7 +82,8 @@ struct MemoryUse {
 struct DeviceInfo {
   std::string id;     // "cpu", "cuda:0"
   std::string name;   // the processor or card
-  std::string dtype;  // "fp32", "bf16"
+  std::string dtype;  // "fp32", "bf16", "fp8"
+  double weight_bytes = 4;  // of one weight, on average
 };
 
 // Runs one program on one device. A world's bits depend neither on the batch around it nor on the
@@ -101,19 +105,11 @@ class Backend {
   virtual void write_cache(CacheId cache, int layer, int slot, std::span<const float> keys,
                            std::span<const float> values) = 0;
 
-  // A back end that refuses programs with a codec needs none of these three.
-  // One step's video to a latent. `fresh` clears the encoder's memory first.
-  virtual std::vector<float> encode(CacheId /*cache*/, std::span<const float> /*video*/,
-                                    bool /*fresh*/) {
-    throw std::logic_error("this back end has no codec");
-  }
+  // These three need a codec. One step's video to a latent; `fresh` clears the encoder's memory.
+  virtual std::vector<float> encode(CacheId cache, std::span<const float> video, bool fresh) = 0;
   // The decoder's memory; see memory_size().
-  virtual std::vector<float> read_decoder(CacheId /*cache*/) {
-    throw std::logic_error("this back end has no codec");
-  }
-  virtual void write_decoder(CacheId /*cache*/, std::span<const float> /*memory*/) {
-    throw std::logic_error("this back end has no codec");
-  }
+  virtual std::vector<float> read_decoder(CacheId cache) = 0;
+  virtual void write_decoder(CacheId cache, std::span<const float> memory) = 0;
 
   // Runs every pass for a batch of any size from 1. Of a cache it changes only the write slots and
   // the decoder's memory, which frame 0 clears and primes.

@@ -148,7 +148,8 @@ std::vector<Engine::Group> Engine::group(std::span<const StepRequest> requests) 
     found->worlds.push_back({.seed = world.seed_,
                              .noise_index = world.steps_generated_,
                              .start = request.noise.empty() ? nullptr : request.noise.data(),
-                             .guidance = world.sampling_.guidance});
+                             .guidance = world.sampling_.guidance,
+ .needs_values = request.needs_values});
     for (size_t lane = 0; lane < world.lanes_.size(); ++lane) {
       found->lanes.push_back(world.lanes_[lane]->lane(lane_action(lane, request.action)));
     }
@@ -170,8 +171,8 @@ void Engine::step(std::span<const StepRequest> requests, const FrameCallback& on
     const size_t latent = output.latents.size() / members.requests.size();
     for (size_t i = 0; i < members.requests.size() * frames; ++i) {
       on_frame(members.requests[i / frames],
-               {output.values.subspan(i * size, size), output.pixels.subspan(i * size, size),
-                output.latents.subspan(i / frames * latent, latent)});
+               {output.values.empty() ? output.values : output.values.subspan(i * size, size), output.pixels.subspan(i * size, size),
+                output.latents.subspan(i / frames * latent, latent), !output.spoiled.empty() && output.spoiled[i / frames] != 0});
     }
   }
 }
@@ -204,7 +205,7 @@ void Engine::prompt(World& world, std::span<const float> frames, std::span<const
         std::min(actions.size(), static_cast<size_t>(world.cache().clip_capacity()));
     Group clip{*prompt_schedule_, world.sampling_.guided(), {}, {}, {}};
     for (size_t i = 0; i < count; ++i) {
-      clip.worlds.push_back({.start = &frames[i * size]});
+      clip.worlds.push_back({.start = &frames[i * size], .needs_values = false});
       for (size_t lane = 0; lane < world.lanes_.size(); ++lane) {
         clip.lanes.push_back(
             world.lanes_[lane]->lane(lane_action(lane, actions[i]), static_cast<int>(i)));

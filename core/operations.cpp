@@ -43,6 +43,13 @@ std::string_view operation_name(const Operation& operation) {
                     operation);
 }
 
+const ModulatedNorm* input_norm(const Operation& operation) {
+  if (const auto* project = std::get_if<ProjectQkv>(&operation)) return &project->norm;
+  if (const auto* linear = std::get_if<GatedLinear>(&operation)) return &linear->norm;
+  if (const auto* unpatch = std::get_if<Unpatch>(&operation)) return &unpatch->norm;
+  return nullptr;
+}
+
 BufferId written_buffer(const Operation& operation) {
   return std::visit(Overloaded{[](const ProjectQkv& op) { return op.queries; },
                                [](const ResidualLinear& op) { return op.residual; },

@@ -115,6 +115,7 @@ using Operation =
 
 std::string_view operation_name(const Operation& operation);
 std::vector<const Dense*> dense_layers(const Operation& operation);  // those that are not empty
+const ModulatedNorm* input_norm(const Operation& operation);         // null if it has none
 BufferId written_buffer(const Operation& operation);
 
 }  // namespace worldgen

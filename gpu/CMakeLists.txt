@@ -23,10 +23,12 @@ set(WORLDGEN_CUDA_TARGETS
 list(TRANSFORM WORLDGEN_CUDA_TARGETS PREPEND "-gencode=" OUTPUT_VARIABLE gencode)
 
 add_library(worldgen-cuda MODULE
-  caches.cpp compiled_program.cpp constants.cpp cuda_backend.cpp cudnn_convolution.cpp module.cpp
-  runtime.cpp workspace.cpp
-  kernels/attention.cu kernels/convolution.cu kernels/frame.cu kernels/image.cu kernels/linear.cu
-  kernels/move_keys.cu kernels/qkv.cu kernels/tiling.cpp)
+  caches.cpp codec_runner.cpp constants.cpp cuda_backend.cpp cudnn_filter.cpp exchange.cpp
+  modulation_table.cpp module.cpp narrow_operations.cpp runtime.cpp stem_operations.cpp support.cpp
+  wide_operations.cpp workspace.cpp
+  kernels/attention.cu kernels/codec.cu kernels/convolution.cu kernels/frame.cu kernels/image.cu
+  kernels/linear.cu kernels/move_keys.cu kernels/norm_rows.cu kernels/packing.cu kernels/qkv.cu
+  kernels/tiling.cpp kernels/wide_attention.cu kernels/wide_linear.cu kernels/wide_qkv.cu)
 worldgen_configure_target(worldgen-cuda)
 set_target_properties(worldgen-cuda PROPERTIES CUDA_RUNTIME_LIBRARY Static CUDA_STANDARD 17)
 # Left to itself the compiler might fuse multiplies and adds differently in two tilings of one
@@ -43,5 +45,5 @@ if(CUDNN_INCLUDE_DIR)
   target_compile_definitions(worldgen-cuda PRIVATE WORLDGEN_HAS_CUDNN)
   target_include_directories(worldgen-cuda SYSTEM PRIVATE ${CUDNN_INCLUDE_DIR})
 else()
-  message(STATUS "No cudnn.h: models with very wide stems will need the CPU")
+  message(STATUS "No cudnn.h: models with an autoencoder or a very wide stem will need the CPU")
 endif()

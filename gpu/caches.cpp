@@ -3,18 +3,23 @@
 #include <algorithm>
 #include <utility>
 
+#include "gpu/support.h"
+
 namespace worldgen::gpu {
 namespace {
 
-// Calls `visit(offset by token, offset by head)` for each head of each token of a slot.
+// Calls `visit(offset by token, offset by head, count)` for each run of features of a slot.
 template <typename Visit>
-void for_each_head(const Program& program, const Visit& visit) {
-  const auto tokens = static_cast<size_t>(program.tokens);
-  const auto heads = static_cast<size_t>(program.heads);
-  const auto size = static_cast<size_t>(program.head_size);
-  for (size_t token = 0; token < tokens; ++token) {
-    for (size_t head = 0; head < heads; ++head) {
-      visit((token * heads + head) * size, (head * tokens + token) * size);
+void for_each_run(const LayerView& layer, int tokens, int slot, const Visit& visit) {
+  const int run = layer.head_size == kPanelColumns ? 8 : layer.head_size;
+  size_t by_token = 0;
+  for (int token = 0; token < tokens; ++token) {
+    const int permutation = layer.permutation(slot * tokens + token);
+    for (int head = 0; head < layer.heads; ++head) {
+      const size_t start = (static_cast<size_t>(head) * tokens + token) * layer.head_size;
+      for (int feature = 0; feature < layer.head_size; feature += run, by_token += run) {
+        visit(by_token, start + (feature ^ permutation), run);
+      }
     }
   }
 }
@@ -25,7 +30,7 @@ Caches::Caches(const Program& program, Stream& stream, Constants& constants)
     : program_(program),
       stream_(stream),
       staged_(static_cast<size_t>(program.tokens) *
-              static_cast<size_t>(program.attention_width())) {
+              static_cast<size_t>(program.cache_width())) {
   const auto upload = [&](const HeadNorm& norm) {
     return HeadNormView{constants.upload(norm.weight), constants.upload(norm.bias), norm.epsilon,
                         norm.kind == NormKind::kLayer};
@@ -34,8 +39,9 @@ Caches::Caches(const Program& program, Stream& stream, Constants& constants)
     LayerView view{
         .ring = layer.ring,
         .ring_tokens = program.rings.at(static_cast<size_t>(layer.ring)).slots() * program.tokens,
-        .heads = program.heads,
+        .heads = program.cache_heads(),
         .head_size = program.head_size,
+        .query_group = program.query_group,
         .query_norm = upload(layer.query_norm),
         .key_norm = upload(layer.key_norm),
         .norm_first = layer.norm_first,
@@ -48,10 +54,14 @@ Caches::Caches(const Program& program, Stream& stream, Constants& constants)
     view.stored_keys = key_form() == KeyForm::kRotated ? view.keys : add_ring();
     layers_.push_back(view);
   }
+  ring_elements_ = elements_;
+  if (program.codec) elements_ += codec_memory_size(*program.codec);
 }
 
 KeyForm Caches::key_form() const {
-  return program_.rotation.frequencies.empty() ? KeyForm::kUnpositioned : KeyForm::kRotated;
+  const Rotation& rotation = program_.rotation;
+  const bool moves = rotation.frequencies.empty() && !rotation.absolute() && !program_.layers.empty();
+  return moves ? KeyForm::kUnpositioned : KeyForm::kRotated;
 }
 
 Bf16* Caches::address(CacheId cache) const {
@@ -75,16 +85,16 @@ void Caches::read_ring(const Bf16* ring, const LayerView& layer, int slot, std::
   const size_t head_bytes = layer.at(0, program_.tokens) * sizeof(Bf16);
   stream_.copy_rows(staged_.data(), head_bytes, ring + layer.at(0, slot * program_.tokens),
                     layer.at(1, 0) * sizeof(Bf16), head_bytes, static_cast<size_t>(layer.heads));
-  for_each_head(program_, [&](size_t by_token, size_t by_head) {
-    std::transform(&staged_[by_head], &staged_[by_head] + layer.head_size, &out[by_token],
+  for_each_run(layer, program_.tokens, slot, [&](size_t by_token, size_t by_head, int count) {
+    std::transform(&staged_[by_head], &staged_[by_head] + count, &out[by_token],
                    [](Bf16 bits) { return widen(bits); });
   });
 }
 
 void Caches::write_ring(Bf16* ring, const LayerView& layer, int slot,
                         std::span<const float> values) {
-  for_each_head(program_, [&](size_t by_token, size_t by_head) {
-    std::transform(&values[by_token], &values[by_token] + layer.head_size, &staged_[by_head],
+  for_each_run(layer, program_.tokens, slot, [&](size_t by_token, size_t by_head, int count) {
+    std::transform(&values[by_token], &values[by_token] + count, &staged_[by_head],
                    [](float value) { return narrow(value); });
   });
   const size_t head_bytes = layer.at(0, program_.tokens) * sizeof(Bf16);

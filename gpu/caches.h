@@ -16,6 +16,7 @@ class Caches {
   const std::vector<LayerView>& layers() const { return layers_; }
   const LayerView& layer(int index) const { return layers_.at(static_cast<size_t>(index)); }
   Bf16* address(CacheId cache) const;
+  Fp16* codec_memory(CacheId cache) const { return address(cache) + ring_elements_; }
 
   CacheId create();
   // Freeing would stall the device, so the memory waits for the next cache.
@@ -36,7 +37,7 @@ class Caches {
   const Program& program_;
   Stream& stream_;
   std::vector<LayerView> layers_;
-  size_t elements_ = 0;
+  size_t ring_elements_ = 0, elements_ = 0;
   std::vector<DeviceMemory> memory_;
   std::vector<CacheId> unused_;
   std::vector<Bf16> staged_;  // one slot

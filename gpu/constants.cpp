@@ -2,12 +2,14 @@
 
 #include <algorithm>
 
+#include "gpu/kernels/launches.h"
+
 namespace worldgen::gpu {
 
-void* Constants::upload_bytes(std::span<const std::byte> bytes) {
+void* Constants::allocate(size_t bytes) {
   constexpr size_t kAlignment = 256;
   constexpr size_t kPage = size_t{2} << 20;
-  const size_t size = (bytes.size() + kAlignment - 1) / kAlignment * kAlignment;
+  const size_t size = (bytes + kAlignment - 1) / kAlignment * kAlignment;
   auto block = std::ranges::find_if(
       blocks_, [&](const Block& candidate) { return candidate.size - candidate.used >= size; });
   if (block == blocks_.end()) {
@@ -17,6 +19,11 @@ void* Constants::upload_bytes(std::span<const std::byte> bytes) {
   }
   void* target = static_cast<std::byte*>(block->memory.get()) + block->used;
   block->used += size;
+  return target;
+}
+
+void* Constants::upload_bytes(std::span<const std::byte> bytes) {
+  void* target = allocate(bytes.size());
   stream_.copy(target, bytes.data(), bytes.size());
   return target;
 }
@@ -29,7 +36,7 @@ const float* Constants::upload_padded(std::vector<float> values, int size) {
 std::vector<Bf16> padded_row(const Dense& dense, int output, int channels) {
   const auto inputs = static_cast<size_t>(dense.inputs());
   std::vector<float> weights(inputs);
-  dense.weight.read_floats(static_cast<size_t>(output) * inputs, weights);
+  dense.read_row(static_cast<size_t>(output), 0, weights);
   const auto run = static_cast<size_t>(channels);
   const auto padded_run = static_cast<size_t>(round_up(channels, kChannelPadding));
   std::vector<Bf16> row(inputs / run * padded_run);
@@ -50,8 +57,7 @@ Weights Constants::pack(const std::vector<const Dense*>& layers, int channels) {
   std::vector<Bf16> matrix(static_cast<size_t>(weights.matrix.rows) *
                            static_cast<size_t>(weights.panels) * kPanelColumns);
   // The last tile of a product may read the bias past the end.
-  constexpr size_t kWidestTile = 256;
-  std::vector<float> bias(static_cast<size_t>(weights.matrix.rows) + kWidestTile);
+  std::vector<float> bias(static_cast<size_t>(weights.matrix.rows) + kMaxTileWidth);
 
   for (int layer = 0; layer < count; ++layer) {
     const Dense& dense = *layers[static_cast<size_t>(layer)];
@@ -68,6 +74,50 @@ Weights Constants::pack(const std::vector<const Dense*>& layers, int channels) {
   }
   weights.matrix.data = upload(matrix);
   weights.bias = upload(bias);
+  return weights;
+}
+
+Rows<const Bf16> Constants::stage(const Dense& dense) {
+  const int stride = round_up(dense.inputs(), kChannelPadding);
+  const size_t bytes = static_cast<size_t>(dense.outputs()) * stride * sizeof(Bf16);
+  if (!staged_ || staged_bytes_ < bytes) {
+    staged_.reset();
+    staged_ = allocate_device(staged_bytes_ = bytes);
+  }
+  const Rows<Bf16> rows{static_cast<Bf16*>(staged_.get()), stride};
+  std::vector<Tensor> parts = dense.more_rows;
+  parts.insert(parts.begin(), dense.weight);
+  int first = 0;
+  for (const Tensor& part : parts) {
+    const auto count = static_cast<int>(part.shape()[0]);
+    if (part.dtype() == DType::kBF16 && stride == dense.inputs()) {
+      stream_.copy(rows.at(first, 0), part.bytes().data(), part.bytes().size());
+    } else {
+      std::vector<Bf16> converted;
+      for (int output = first; output < first + count; ++output) {
+        const std::vector<Bf16> row = padded_row(dense, output, dense.inputs());
+        converted.insert(converted.end(), row.begin(), row.end());
+      }
+      stream_.copy(rows.at(first, 0), converted.data(), converted.size() * sizeof(Bf16));
+    }
+    first += count;
+  }
+  return {rows.data, stride};
+}
+
+Weights Constants::pack_wide(const Dense& dense, bool fp8) {
+  const Rows<const Bf16> source = stage(dense);
+  Weights weights{.matrix = {nullptr, round_up(dense.outputs(), kFeatureGroup)},
+                  .panels = divide_up(dense.inputs(), kPanelColumns * (fp8 ? 2 : 1))};
+  if (fp8) {
+    float* longest = upload(std::vector<float>{1e-20F});  // zero would mean bf16
+    launch_measure_rows(stream_, {source, dense.outputs(), longest});
+    stream_.copy(&weights.longest_row, longest, sizeof(float));
+  }
+  const size_t bytes = static_cast<size_t>(weights.matrix.rows) * weights.panels * kPanelRowBytes;
+  weights.matrix.data = static_cast<Bf16*>(allocate(bytes));
+  stream_.clear(weights.matrix.data, bytes);
+  launch_pack_rows(stream_, {source, dense.outputs(), weights});
   return weights;
 }
 

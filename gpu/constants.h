@@ -35,9 +35,16 @@ class Constants {
   // inputs is padded as an image's pixel is.
   Weights pack(const std::vector<const Dense*>& layers, int channels = 0);
 
+  // The same for a large layer, which has no bias. The device packs it from the mapped file.
+  Weights pack_wide(const Dense& dense, bool fp8);
+  void finish_packing() { staged_.reset(); }
+
   size_t bytes() const { return allocated_; }
 
  private:
+  void* allocate(size_t bytes);
+  // Copies a matrix to the device as bf16 rows. Valid until the next call.
+  Rows<const Bf16> stage(const Dense& dense);
   void* upload_bytes(std::span<const std::byte> bytes);
 
   // The driver rounds each allocation up to 2 MiB, so small items share blocks.
@@ -49,6 +56,8 @@ class Constants {
   Stream& stream_;
   std::vector<Block> blocks_;
   size_t allocated_ = 0;
+  DeviceMemory staged_;
+  size_t staged_bytes_ = 0;
 };
 
 // One output's weights as bf16, with each run of `channels` inputs padded as an image's pixel is.

@@ -5,15 +5,16 @@
 #include <algorithm>
 #include <bit>
 #include <map>
-#include <tuple>
+#include <optional>
 
-#include "gpu/compiled_program.h"
-#include "gpu/loader.h"
+#include "core/memory_check.h"
+#include "gpu/codec_runner.h"
+#include "gpu/compiler.h"
+#include "gpu/exchange.h"
+#include "gpu/support.h"
 
 namespace worldgen::gpu {
 namespace {
-
-static_assert(std::extent_v<decltype(Lane::rings)> == kMaxRings);
 
 // Makes the device current, for the members that are constructed after it.
 cudaDeviceProp open_device(int device) {
@@ -33,69 +34,71 @@ int padded_worlds(size_t worlds) {
   return round_up(static_cast<int>(worlds), static_cast<int>(std::bit_floor(worlds / 8 | 1)));
 }
 
-// What a graph is captured for.
-struct StepShape {
-  ScheduleId schedule = 0;
-  int worlds = 0, lanes_per_world = 0;
-
-  int lanes() const { return worlds * lanes_per_world; }
-  bool operator<(const StepShape& other) const {
-    return std::tie(schedule, worlds, lanes_per_world) <
-           std::tie(other.schedule, other.worlds, other.lanes_per_world);
+// Throws before anything is allocated.
+DeviceLimits checked_limits(const Program& program, const cudaDeviceProp& properties,
+                            Precision precision) {
+  const DeviceLimits limits{properties.multiProcessorCount,
+                            static_cast<int>(properties.sharedMemPerBlockOptin),
+                            has_hopper_kernels()};
+  if (precision == Precision::kFp8 && !limits.hopper) {
+    throw Unavailable(fmt::format("fp8 needs compute capability 9.0, and the {} has {}.{}",
+                                  properties.name, properties.major, properties.minor));
   }
-};
+  MemoryUse needed = footprint_of(program, precision);
+  needed.available = free_device_bytes();
+  check_memory(needed, fmt::format("the {}", properties.name));
+  return limits;
+}
 
-// What crosses between host and device in a step.
-struct Exchange {
-  int lanes = 0;
-  PinnedMemory host_lanes, starts, values, pixels;
-  DeviceMemory device_lanes;
-  DeviceMemory rotations;  // [lanes, sin and cos, tokens, head_size], if keys are rotated once
+// A step is one graph, unless it has a decoder. That comes between two, so that the frames are on
+// their way to the host during the last cache pass.
+struct StepGraphs {
+  Graph before, after;
 };
 
 class CudaBackend final : public Backend {
  public:
-  CudaBackend(const Program& program, int device)
+  CudaBackend(const Program& program, int device, Precision precision)
       : program_(program),
         device_(device),
+        precision_(precision),
         properties_(open_device(device)),
-        stream_({properties_.multiProcessorCount,
-                 static_cast<int>(properties_.sharedMemPerBlockOptin)}),
+        stream_(checked_limits(program, properties_, precision)),
         constants_(stream_),
         workspace_(program),
         caches_(program, stream_, constants_),
-        compiled_(program, stream_, constants_, workspace_, caches_) {
-    if (rotates_once()) {
-      frequencies_ = constants_.upload(program.rotation.frequencies);
-    } else {
-      sin_ = constants_.upload(program.rotation.sin);
-      cos_ = constants_.upload(program.rotation.cos);
-      device_layers_ = constants_.upload(caches_.layers());
-    }
+        table_(program, stream_, constants_),
+        exchange_(program, stream_, constants_, workspace_, caches_) {
+    if (program.codec) codec_.emplace(*program.codec, stream_, constants_);
+    const Compiler compiler{program, stream_, constants_, workspace_, caches_, table_};
+    operations_ = is_wide(program) ? compile_wide(compiler, precision == Precision::kFp8)
+                                   : compile_narrow(compiler);
   }
+  CudaBackend(const CudaBackend&) = delete;
+  CudaBackend& operator=(const CudaBackend&) = delete;
+  ~CudaBackend() override { cudaStreamSynchronize(stream_.get()); }  // a cache pass may be running
 
   DeviceInfo device() const override {
-    return {fmt::format("cuda:{}", device_), properties_.name, "bf16"};
+    return {fmt::format("cuda:{}", device_), properties_.name,
+            precision_ == Precision::kFp8 ? "fp8" : "bf16", mean_weight_bytes(program_, precision_)};
   }
 
   MemoryUse memory() const override {
     select();
-    size_t available = 0;
-    size_t total = 0;
-    check(cudaMemGetInfo(&available, &total), "asking for free memory");
-    const size_t lane_bytes = sizeof(Lane) + 2 * frame_table_size() * sizeof(float);
+    const size_t lane_bytes = exchange_.lane_bytes() + (codec_ ? program_.codec->video.size() : 0);
     return {.weights = constants_.bytes(),
             .caches = caches_.bytes_in_use(),
-            .scratch = workspace_.bytes() + static_cast<size_t>(exchange_.lanes) * lane_bytes,
+            .scratch = workspace_.bytes() + exchange_.lanes() * lane_bytes +
+                       (codec_ ? codec_scratch_bytes(*program_.codec) : 0),
             .per_cache = caches_.bytes_each(),
             .per_lane_scratch = workspace_.bytes_for(kMaxTileRows) / kMaxTileRows + lane_bytes,
-            .available = available + caches_.bytes_unused()};
+            .available = free_device_bytes() + caches_.bytes_unused()};
   }
 
   ScheduleId add_schedule(Schedule schedule) override {
     select();
     std::vector<DevicePass> passes;
-    for (const Pass& pass : schedule.passes) passes.push_back(compiled_.upload(pass));
+    for (const Pass& pass : schedule.passes) passes.push_back(table_.upload(pass));
     schedules_.push_back(std::move(passes));
     return static_cast<ScheduleId>(schedules_.size()) - 1;
   }
@@ -116,31 +119,52 @@ class CudaBackend final : public Backend {
     caches_.write(cache, layer, slot, keys, values);
   }
 
+  std::vector<float> encode(CacheId cache, std::span<const float> video, bool fresh) override {
+    select();
+    return codec_.value().encode(video, fresh, caches_.codec_memory(cache));
+  }
+  std::vector<float> read_decoder(CacheId cache) override {
+    select();
+    return codec_.value().read_decoder(caches_.codec_memory(cache));
+  }
+  void write_decoder(CacheId cache, std::span<const float> memory) override {
+    select();
+    codec_.value().write_decoder(caches_.codec_memory(cache), memory);
+  }
+
   StepOutput step(const StepBatch& batch) override {
     const StepShape shape = stage(batch);
-    Graph& graph = graphs_[shape];
-    if (!graph) graph = stream_.capture([&] { launch_step(shape, {}); });
-    stream_.run(graph);
-    stream_.wait();
-    const size_t size = batch.worlds.size() * sample_size();
-    return {{static_cast<const float*>(exchange_.values.get()), size},
-            {static_cast<const uint8_t*>(exchange_.pixels.get()), size}};
+    StepGraphs& graphs = graphs_[shape];
+    if (!graphs.before) graphs = capture(shape);
+    stream_.run(graphs.before);
+    StepOutput output = exchange_.samples(batch.worlds.size());
+    if (!codec_) {
+      stream_.wait();
+      return output;
+    }
+    decode(batch);
+    codec_->start_download();
+    if (graphs.after) stream_.run(graphs.after);
+    return codec_->finish_download(output.values);
   }
 
   // Timers between kernels would stop them overlapping, so each kind runs as a graph of its own.
   std::vector<OperationTime> profile(const StepBatch& batch) override {
-    step(batch);
     const StepShape shape = stage(batch);
+    const size_t passes = passes_of(shape).size();
+    stream_.separate();
+    launch_passes(shape, 0, passes, true, {});
     std::vector<std::string_view> kinds = {kSampler};
-    if (!rotates_once()) kinds.push_back(kMoveKeys);
+    if (moves_keys()) kinds.push_back(kMoveKeys);
     for (const Operation& operation : program_.operations) {
       const std::string_view name = operation_name(operation);
       if (std::ranges::find(kinds, name) == kinds.end()) kinds.push_back(name);
     }
     std::vector<OperationTime> times;
+    if (codec_) times.push_back(profile_decoder(batch));
     for (const std::string_view kind : kinds) {
       int calls = 0;
-      const Graph graph = stream_.capture([&] { calls = launch_step(shape, kind); });
+      const Graph graph = stream_.capture([&] { calls = launch_passes(shape, 0, passes, true, kind); });
       times.push_back({std::string(kind), calls, stream_.seconds_to_run(graph)});
     }
     return times;
@@ -148,11 +172,15 @@ class CudaBackend final : public Backend {
 
   void run_prefix(const StepBatch& batch, size_t operations) override {
     const StepShape shape = stage(batch);
+    const DevicePass& pass = passes_of(shape).front();
     stream_.separate();
-    begin_frame(shape);
-    if (!rotates_once()) move_keys(shape);
-    for (size_t i = 0; i < operations; ++i) {
-      compiled_.launch(i, passes_of(shape).front(), batch_of(shape));
+    exchange_.begin_frame(shape);
+    if (moves_keys()) exchange_.move_keys(shape);
+    for (const CompiledOperation& operation : std::span(operations_).first(operations)) {
+      operation.launch(pass, exchange_.batch(shape));
+    }
+    if (operations > 0 && operations_[operations - 1].finish) {
+      operations_[operations - 1].finish(pass, exchange_.batch(shape));
     }
     stream_.wait();
   }
@@ -167,154 +195,108 @@ class CudaBackend final : public Backend {
   static constexpr std::string_view kMoveKeys = "move_keys";
 
   void select() const { check(cudaSetDevice(device_), "selecting the GPU"); }
-  bool rotates_once() const { return caches_.key_form() == KeyForm::kRotated; }
-  size_t sample_size() const { return program_.buffer(program_.sample).size(); }
-  size_t frame_table_size() const {
-    return static_cast<size_t>(program_.tokens) * static_cast<size_t>(program_.head_size);
-  }
+  bool moves_keys() const { return caches_.key_form() == KeyForm::kUnpositioned; }
   const std::vector<DevicePass>& passes_of(const StepShape& shape) const {
     return schedules_.at(static_cast<size_t>(shape.schedule));
   }
-  Lane* device_lanes() const { return static_cast<Lane*>(exchange_.device_lanes.get()); }
-  Batch batch_of(const StepShape& shape) const {
-    return {device_lanes(), shape.lanes(), program_.tokens};
-  }
-  Rows<float> row_per_lane(BufferId buffer) const {
-    return {workspace_.floats(buffer).data, static_cast<int>(sample_size())};
-  }
 
-  void reserve(int lanes) {
-    if (lanes <= exchange_.lanes) return;
-    graphs_.clear();  // they hold addresses that are about to change
-    exchange_ = {};
-    workspace_.reserve(stream_, lanes);
-    const auto count = static_cast<size_t>(lanes);
-    exchange_ = {lanes,
-                 allocate_pinned(count * sizeof(Lane)),
-                 allocate_pinned(count * sample_size() * sizeof(float)),
-                 allocate_pinned(count * sample_size() * sizeof(float)),
-                 allocate_pinned(count * sample_size()),
-                 allocate_device(count * sizeof(Lane)),
-                 allocate_device(count * 2 * frame_table_size() * sizeof(float))};
-  }
-
-  void point_at_tables(Lane& lane, size_t index) const {
-    if (rotates_once()) {
-      lane.sin = static_cast<float*>(exchange_.rotations.get()) + 2 * index * frame_table_size();
-      lane.cos = lane.sin + frame_table_size();
-    } else {
-      const auto place = static_cast<size_t>(lane.rings[0].visible_slots - 1);
-      lane.sin = sin_ + place * frame_table_size();
-      lane.cos = cos_ + place * frame_table_size();
-    }
-  }
-
-  // Writes a batch where the first kernel will read it.
   StepShape stage(const StepBatch& batch) {
     select();
-    const size_t per_world = batch.lanes_per_world();
     const StepShape shape{batch.schedule, padded_worlds(batch.worlds.size()),
-                          static_cast<int>(per_world)};
-    reserve(shape.lanes());
-    staged_lanes_ = static_cast<int>(batch.lanes.size());
-    for (size_t index = 0; index < static_cast<size_t>(shape.lanes()); ++index) {
-      Lane lane;
-      if (index < batch.lanes.size()) {
-        const LaneStep& step = batch.lanes[index];
-        const WorldStep& world = batch.worlds[index / per_world];
-        lane = {.cache = caches_.address(step.cache),
-                .frame = step.frame,
-                .seed = world.seed,
-                .noise_index = world.noise_index,
-                .rings = {step.rings[0], step.rings[1]},
-                .action = step.action,
-                .guidance = world.guidance,
-                .has_start = world.start != nullptr,
-                .continues_clip = step.continues_clip};
-        if (lane.has_start && index % per_world == 0) {
-          std::copy_n(
-              world.start, sample_size(),
-              static_cast<float*>(exchange_.starts.get()) + index / per_world * sample_size());
-        }
-      }
-      point_at_tables(lane, index);
-      static_cast<Lane*>(exchange_.host_lanes.get())[index] = lane;
+                          static_cast<int>(batch.lanes_per_world())};
+    if (shape.lanes() > exchange_.lanes()) {
+      stream_.wait();
+      graphs_.clear();  // they hold addresses that are about to change
+      exchange_.reserve(shape.lanes());
     }
+    staged_lanes_ = static_cast<int>(batch.lanes.size());
+    exchange_.stage(batch, shape);
     return shape;
   }
 
-  // Later kernels read lanes, tables and past keys before they wait, so these two overlap nothing.
-  void begin_frame(const StepShape& shape) {
-    launch_begin_frame(
-        stream_, {static_cast<const Lane*>(exchange_.host_lanes.get()),
-                  static_cast<const float*>(exchange_.starts.get()), device_lanes(),
-                  row_per_lane(program_.sample), shape.lanes(), shape.lanes_per_world, frequencies_,
-                  program_.tokens, program_.head_size});
-    stream_.separate();
+  StepGraphs capture(const StepShape& shape) {
+    const std::vector<DevicePass>& passes = passes_of(shape);
+    size_t split = passes.size();
+    while (codec_ && split > 0 && passes[split - 1].cache_only) --split;
+    StepGraphs graphs{stream_.capture([&] { launch_passes(shape, 0, split, true, {}); }), nullptr};
+    if (split < passes.size()) {
+      graphs.after = stream_.capture([&] { launch_passes(shape, split, passes.size(), false, {}); });
+    }
+    return graphs;
   }
 
-  void move_keys(const StepShape& shape) {
-    const std::vector<LayerView>& layers = caches_.layers();
-    launch_move_keys(stream_,
-                     {device_layers_, static_cast<int>(layers.size()), sin_, cos_, batch_of(shape)},
-                     std::ranges::max(layers, {}, &LayerView::ring_tokens));
-    stream_.separate();
-  }
-
-  void advance_sample(const StepShape& shape, const DevicePass& pass, bool last) {
-    launch_advance_sample(
-        stream_, {device_lanes(), row_per_lane(program_.sample),
-                  pass.cache_only ? Rows<float>{} : row_per_lane(program_.velocity), shape.worlds,
-                  shape.lanes_per_world, pass.step_size,
-                  last ? static_cast<float*>(exchange_.values.get()) : nullptr,
-                  static_cast<uint8_t*>(exchange_.pixels.get())});
-  }
-
-  // Launches a whole step, or only its operations of one kind, and returns how many.
-  int launch_step(const StepShape& shape, std::string_view only) {
+  // Launches passes [first, end), or only their operations of one kind, and returns how many.
+  // A `whole_frame` begins with noise and ends with the samples on the host.
+  int launch_passes(const StepShape& shape, size_t first, size_t end, bool whole_frame,
+                    std::string_view only) {
     int calls = 0;
     const auto wanted = [&](std::string_view kind) {
       const bool included = only.empty() || kind == only;
       calls += included ? 1 : 0;
       return included;
     };
-    if (wanted(kSampler)) begin_frame(shape);
-    if (!rotates_once() && wanted(kMoveKeys)) move_keys(shape);
-    for (const DevicePass& pass : passes_of(shape)) {
-      const size_t count = pass.cache_only ? program_.cache_operations : program_.operations.size();
-      for (size_t i = 0; i < count; ++i) {
+    if (whole_frame && wanted(kSampler)) exchange_.begin_frame(shape);
+    if (whole_frame && moves_keys() && wanted(kMoveKeys)) exchange_.move_keys(shape);
+    bool delivered = !whole_frame;
+    for (size_t index = first; index < end; ++index) {
+      const DevicePass& pass = passes_of(shape)[index];
+      const size_t count = pass.cache_only ? program_.cache_operations : operations_.size();
+      for (size_t i = index == 0 ? 0 : program_.control_operations; i < count; ++i) {
         if (wanted(operation_name(program_.operations[i]))) {
-          compiled_.launch(i, pass, batch_of(shape));
+          operations_[i].launch(pass, exchange_.batch(shape));
         }
       }
-      const bool last = &pass == &passes_of(shape).back();
-      if ((last || !pass.cache_only) && wanted(kSampler)) advance_sample(shape, pass, last);
+      if (pass.cache_only) continue;
+      delivered = index + 1 == end;
+      if (wanted(kSampler)) exchange_.advance_sample(shape, pass.step_size, delivered);
     }
+    if (!delivered && wanted(kSampler)) exchange_.advance_sample(shape, std::nullopt, true);
     return calls;
+  }
+
+  void decode(const StepBatch& batch) {
+    codec_->prepare(batch.worlds.size(), std::ranges::any_of(batch.worlds, &WorldStep::needs_values));
+    for (size_t world = 0; world < batch.worlds.size(); ++world) {
+      const size_t index = world * batch.lanes_per_world();
+      const LaneStep& lane = batch.lanes[index];
+      codec_->decode(exchange_.sample(index), lane.frame == 0, caches_.codec_memory(lane.cache), world);
+    }
+  }
+
+  // On a spare memory, so that no world's changes.
+  OperationTime profile_decoder(const StepBatch& batch) {
+    const size_t bytes = codec_memory_size(*program_.codec) * sizeof(Fp16);
+    const DeviceMemory memory = allocate_device(bytes);
+    const auto decode_one = [&](bool first) {
+      codec_->decode(exchange_.sample(0), first, static_cast<Fp16*>(memory.get()), 0);
+    };
+    codec_->prepare(1, false);
+    decode_one(true);
+    const auto worlds = static_cast<int>(batch.worlds.size());
+    return {"decode", worlds, worlds * stream_.seconds_to_run(stream_.capture([&] { decode_one(false); }))};
   }
 
   const Program& program_;
   int device_;
+  Precision precision_;
   cudaDeviceProp properties_;
   Stream stream_;
   Constants constants_;
   Workspace workspace_;
   Caches caches_;
-  CompiledProgram compiled_;
-  const double* frequencies_ = nullptr;
-  const float* sin_ = nullptr;
-  const float* cos_ = nullptr;
-  const LayerView* device_layers_ = nullptr;
-  std::vector<std::vector<DevicePass>> schedules_;
+  ModulationTable table_;
   Exchange exchange_;
+  std::optional<CodecRunner> codec_;
+  std::vector<CompiledOperation> operations_;
+  std::vector<std::vector<DevicePass>> schedules_;
   int staged_lanes_ = 0;
-  std::map<StepShape, Graph> graphs_;
+  std::map<StepShape, StepGraphs> graphs_;
 };
 
 }  // namespace
 
-std::unique_ptr<Backend> make_cuda_backend(const Program& program, int device) {
-  return std::make_unique<CudaBackend>(program, device);
+std::unique_ptr<Backend> make_cuda_backend(const Program& program, int device, Precision precision) {
+  return std::make_unique<CudaBackend>(program, device, precision);
 }
 
 }  // namespace worldgen::gpu

@@ -2,11 +2,11 @@
 
 #include <memory>
 
-#include "core/backend.h"
+#include "gpu/loader.h"
 
 namespace worldgen::gpu {
 
 // Throws Unavailable for a card without bf16 tensor cores.
-std::unique_ptr<Backend> make_cuda_backend(const Program& program, int device);
+std::unique_ptr<Backend> make_cuda_backend(const Program& program, int device, Precision precision);
 
 }  // namespace worldgen::gpu

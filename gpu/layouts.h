@@ -11,6 +11,10 @@
 namespace worldgen::gpu {
 
 using Bf16 = uint16_t;
+using Fp16 = uint16_t;
+
+constexpr float kLog2E = 1.44269504F;  // queries are stored times this, so attention uses exp2
+constexpr float kLargestFp8 = 448;     // of e4m3
 
 WORLDGEN_HOST_DEVICE constexpr int divide_up(int value, int unit) {
   return (value + unit - 1) / unit;
@@ -24,15 +28,19 @@ constexpr int kPanelRowBytes = 128;
 constexpr int kFeatureGroup = 32;    // output features that four neighbouring threads finish
 constexpr int kChannelPadding = 16;  // one step of a matrix instruction
 constexpr int kMaxTileRows = 128;
+constexpr int kMaxTileWidth = 256;
+constexpr int kWidestNorm = 8192;  // of a large layer's input
+constexpr int kCodecFold = 2;
 
 // A bf16 matrix as [panel of 64 columns][row][64], with each row's eight 16-byte pieces permuted by
 // its number. That is how tensor cores read shared memory, so loading a tile is one plain copy.
+// An fp8 matrix is stored the same way, as if each two neighbours were one bf16.
 struct Panels {
   Bf16* data = nullptr;
   int rows = 0;  // allocated; a multiple of 8
 
-  WORLDGEN_HOST_DEVICE size_t index(int row, int column) const {
-    const size_t line = static_cast<size_t>(column / kPanelColumns) * rows + row;
+  WORLDGEN_HOST_DEVICE size_t index(unsigned row, unsigned column) const {
+    const size_t line = size_t{column / kPanelColumns} * static_cast<unsigned>(rows) + row;
     return line * kPanelColumns + ((column % kPanelColumns) ^ (row % 8 * 8));
   }
   WORLDGEN_HOST_DEVICE Bf16* at(int row, int column) const { return data + index(row, column); }
@@ -47,6 +55,14 @@ struct Weights {
   Panels matrix;  // a row for each packed_row(feature)
   const float* bias = nullptr;
   int panels = 0;
+  float longest_row = 0;  // in fp8, the length that is stored as kLargestFp8
+};
+
+// Memory that a later kernel will read, as `runs` pieces that lie `stride` bytes apart.
+struct Lookahead {
+  const void* data = nullptr;
+  int runs = 0, bytes = 0;
+  size_t stride = 0;
 };
 
 // [lane · rows of a lane + row][stride]; columns past the real ones are zero.
@@ -107,17 +123,25 @@ struct HeadNormView {
 };
 
 // One attention layer. Its three rings are [head][slot · tokens + token][head_size], at offsets
-// into a lane's cache. Where keys are rotated once, `stored_keys` is `keys`.
+// into a lane's cache. Where keys are rotated once, `stored_keys` is `keys`. With a head size of 64
+// a ring is one panel, permuted like any other.
 struct LayerView {
   size_t keys = 0, values = 0, stored_keys = 0;
   int ring = 0;
   int ring_tokens = 0;
-  int heads = 0, head_size = 0;
+  int heads = 0, head_size = 0;  // of keys and values
+  int query_group = 1;
   HeadNormView query_norm, key_norm;
   bool norm_first = true;
   float logit_scale = 1;
 
   WORLDGEN_HOST_DEVICE int width() const { return heads * head_size; }
+  WORLDGEN_HOST_DEVICE int query_heads() const { return heads * query_group; }
+  WORLDGEN_HOST_DEVICE int query_width() const { return width() * query_group; }
+  // A token's feature i lies at i ^ permutation.
+  WORLDGEN_HOST_DEVICE int permutation(int ring_token) const {
+    return head_size == kPanelColumns ? ring_token % 8 * 8 : 0;
+  }
   WORLDGEN_HOST_DEVICE bool moves_keys() const { return stored_keys != keys; }
   WORLDGEN_HOST_DEVICE size_t at(int head, int ring_token) const {
     return (static_cast<size_t>(head) * ring_tokens + ring_token) * head_size;

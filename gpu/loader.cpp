@@ -36,10 +36,10 @@ Function* entry_point(const char* name) {
 
 }  // namespace
 
-std::unique_ptr<Backend> make_backend(const Program& program, int device) {
-  check_supported(program);
+std::unique_ptr<Backend> make_backend(const Program& program, int device, Precision precision) {
+  check_supported(program, precision);
   auto* make = entry_point<decltype(worldgen_cuda_make_backend)>("worldgen_cuda_make_backend");
-  return std::unique_ptr<Backend>(make(program, device));
+  return std::unique_ptr<Backend>(make(program, device, precision));
 }
 
 int device_count() {

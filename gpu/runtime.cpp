@@ -2,12 +2,11 @@
 
 #include <fmt/format.h>
 
+#include <array>
 #include <stdexcept>
 
 namespace worldgen::gpu {
 namespace {
-
-using Event = Owned<CUevent_st, cudaEventDestroy>;
 
 Event record_event(cudaStream_t stream) {
   cudaEvent_t handle = nullptr;
@@ -24,16 +23,19 @@ void check(cudaError_t status, const char* what) {
   throw std::runtime_error(fmt::format("CUDA failed {}: {}", what, cudaGetErrorString(status)));
 }
 
+size_t free_device_bytes() {
+  size_t available = 0;
+  size_t total = 0;
+  check(cudaMemGetInfo(&available, &total), "asking for free memory");
+  return available;
+}
+
 DeviceMemory allocate_device(size_t bytes) {
   void* memory = nullptr;
   const cudaError_t status = cudaMalloc(&memory, bytes);
   if (status == cudaErrorMemoryAllocation) {
-    size_t available = 0;
-    size_t total = 0;
-    check(cudaMemGetInfo(&available, &total), "asking for free memory");
-    throw std::runtime_error(
-        fmt::format("out of GPU memory: {} MiB more are needed, and {} of {} are free",
-                    (bytes >> 20) + 1, available >> 20, total >> 20));
+    throw std::runtime_error(fmt::format("out of GPU memory: {} MiB more are needed, and {} are free",
+                    (bytes >> 20) + 1, free_device_bytes() >> 20));
   }
   check(status, "allocating memory");
   return DeviceMemory(memory);
@@ -64,15 +66,22 @@ void Stream::launch(const void* kernel, const LaunchShape& shape, void* argument
                              cudaSharedmemCarveoutMaxShared),
         "reserving shared memory");
 
-  cudaLaunchAttribute overlap{};
-  overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-  overlap.val.programmaticStreamSerializationAllowed = 1;
+  std::array<cudaLaunchAttribute, 2> attributes{};
+  unsigned count = 0;
+  if (may_overlap_ && limits_.hopper) {
+    attributes.at(count).id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attributes.at(count++).val.programmaticStreamSerializationAllowed = 1;
+  }
+  if (shape.pairs) {
+    attributes.at(count).id = cudaLaunchAttributeClusterDimension;
+    attributes.at(count++).val.clusterDim = {2, 1, 1};
+  }
   const cudaLaunchConfig_t config{.gridDim = shape.grid,
                                   .blockDim = static_cast<unsigned>(shape.threads),
                                   .dynamicSmemBytes = static_cast<size_t>(shape.shared_bytes),
                                   .stream = get(),
-                                  .attrs = &overlap,
-                                  .numAttrs = may_overlap_ && compiled.ptxVersion >= 90 ? 1U : 0U};
+                                  .attrs = attributes.data(),
+                                  .numAttrs = count};
   check(cudaLaunchKernelExC(&config, kernel, &arguments), "launching a kernel");
   may_overlap_ = true;
 }
@@ -96,6 +105,7 @@ Graph Stream::capture(const std::function<void()>& launches) {
 
 void Stream::run(const Graph& graph) {
   check(cudaGraphLaunch(graph.get(), get()), "launching a graph");
+  separate();
 }
 
 double Stream::seconds_to_run(const Graph& graph) {
@@ -111,8 +121,22 @@ double Stream::seconds_to_run(const Graph& graph) {
 
 void Stream::wait() { check(cudaStreamSynchronize(get()), "running kernels"); }
 
-void Stream::copy(void* to, const void* from, size_t bytes) {
+void Stream::follow(const Stream& other) {
+  check(cudaStreamWaitEvent(get(), record_event(other.get()).get()), "ordering streams");
+}
+
+void Stream::clear(void* memory, size_t bytes) {
+  check(cudaMemsetAsync(memory, 0, bytes, get()), "clearing memory");
+  separate();
+}
+
+void Stream::start_copy(void* to, const void* from, size_t bytes) {
   check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, get()), "copying");
+  separate();
+}
+
+void Stream::copy(void* to, const void* from, size_t bytes) {
+  start_copy(to, from, bytes);
   wait();
 }
 

@@ -22,19 +22,23 @@ using Owned = std::unique_ptr<Handle, Destroyer<Handle, Destroy>>;
 using DeviceMemory = Owned<void, cudaFree>;
 using PinnedMemory = Owned<void, cudaFreeHost>;  // host memory that kernels read and write
 using Graph = Owned<CUgraphExec_st, cudaGraphExecDestroy>;
+using Event = Owned<CUevent_st, cudaEventDestroy>;
 
+size_t free_device_bytes();
 DeviceMemory allocate_device(size_t bytes);
 PinnedMemory allocate_pinned(size_t bytes);
 
 struct DeviceLimits {
   int multiprocessors = 0;
   int shared_bytes = 0;  // the most that one block may have
+  bool hopper = false;   // the kernels were compiled with its instructions
 };
 
 struct LaunchShape {
   dim3 grid;
   int threads = 0;
   int shared_bytes = 0;
+  bool pairs = false;  // each two blocks run together and reach each other's shared memory
 };
 
 class Stream {
@@ -57,7 +61,11 @@ class Stream {
   void run(const Graph& graph);
   double seconds_to_run(const Graph& graph);
   void wait();
-  // Copies in either direction, and waits.
+  // Later work on this stream starts only when all that `other` has now is done.
+  void follow(const Stream& other);
+  void clear(void* memory, size_t bytes);
+  void start_copy(void* to, const void* from, size_t bytes);
+  // These copy in either direction, and wait.
   void copy(void* to, const void* from, size_t bytes);
   void copy_rows(void* to, size_t to_pitch, const void* from, size_t from_pitch, size_t row_bytes,
                  size_t rows);

@@ -36,6 +36,10 @@ Workspace::Workspace(const Program& program) {
   for (const Operation& operation : program.operations) {
     if (const auto* convolution = std::get_if<Convolution>(&operation)) {
       set_storage(convolution->output, Storage::kImage);
+    } else if (const auto* project = std::get_if<ProjectQkv>(&operation)) {
+      buffers_.at(static_cast<size_t>(project->queries)).unit = kLog2E;
+    } else if (const auto* linear = std::get_if<GatedLinear>(&operation)) {
+      set_storage(linear->input, Storage::kFloatRows);  // norms read fp32
     }
   }
 }
@@ -69,7 +73,7 @@ void Workspace::reserve(Stream& stream, int lanes) {
     offset += each.bytes(lanes);
   }
   memory_ = allocate_device(offset);
-  check(cudaMemsetAsync(memory_.get(), 0, offset, stream.get()), "clearing memory");
+  stream.clear(memory_.get(), offset);
   lanes_ = lanes;
 }
 
@@ -92,7 +96,7 @@ std::vector<float> Workspace::read(Stream& stream, BufferId id, int lanes) const
   float* next = values.data();
   for (int row = 0; row < rows; ++row) {
     for (int column = 0; column < source.shape.channels; ++column) {
-      *next++ = widen(paneled ? *as_panels.at(row, column) : *as_rows.at(row, column));
+      *next++ = widen(paneled ? *as_panels.at(row, column) : *as_rows.at(row, column)) / source.unit;
     }
   }
   return values;

@@ -26,6 +26,7 @@ class Workspace {
   void reserve(Stream& stream, int lanes);
 
   const BufferShape& shape(BufferId id) const { return buffer(id).shape; }
+  bool is_float(BufferId id) const { return buffer(id).is_float(); }
   Rows<float> floats(BufferId id) const { return {address<float>(id), buffer(id).stride()}; }
   Rows<Bf16> image(BufferId id) const { return {address<Bf16>(id), buffer(id).stride()}; }
   Panels panels(BufferId id) const { return {address<Bf16>(id), buffer(id).rows(lanes_)}; }
@@ -39,6 +40,7 @@ class Workspace {
     BufferShape shape;
     Storage storage = Storage::kPanels;
     size_t offset = 0;
+    float unit = 1;  // what a value of 1 is stored as
 
     bool is_float() const { return storage == Storage::kSample || storage == Storage::kFloatRows; }
     int stride() const;

@@ -1,9 +1,7 @@
 #include "core/cpu/footprint.h"
 
-#include <fmt/format.h>
-
 #include "core/cpu/codec_runner.h"
-#include "core/error.h"
+#include "core/memory_check.h"
 
 namespace worldgen::cpu {
 
@@ -35,15 +33,11 @@ Footprint footprint_of(const Machine& machine) {
 }
 
 void check_fits(const Footprint& footprint, size_t available) {
-  const size_t weights = footprint.weights_in_place + footprint.packed_weights;
-  const size_t scratch = footprint.buffers + footprint.codec_scratch + footprint.video;
-  const size_t total = weights + footprint.cache + scratch;
-  if (total <= available) return;
-  const auto gb = [](size_t bytes) { return static_cast<double>(bytes) / 1e9; };
-  throw InputError(fmt::format(
-      "this model needs {:.2f} GB of memory on the CPU (weights {:.2f}, cache {:.2f}, scratch "
-      "{:.2f}), but {:.2f} GB is free",
-      gb(total), gb(weights), gb(footprint.cache), gb(scratch), gb(available)));
+  check_memory({.weights = footprint.weights_in_place + footprint.packed_weights,
+                .caches = footprint.cache,
+                .scratch = footprint.buffers + footprint.codec_scratch + footprint.video,
+                .available = available},
+               "the CPU");
 }
 
 }  // namespace worldgen::cpu

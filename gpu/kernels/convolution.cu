@@ -26,7 +26,7 @@ __device__ TileOrigin tile_origin(const ImageShape& shape, int tile) {
           tile % across * kTileSide};
 }
 
-struct BorderedTile : Convolve {
+struct BorderedTile : Convolve, PlainInput {
   static constexpr InputKind kKind = InputKind::kPixels;
   static constexpr bool kStreamed = false;
 
@@ -140,7 +140,7 @@ void launch_convolution(Stream& stream, const Weights& weights, const Convolve& 
   const ImageShape& shape = arguments.shape;
   const int tiles = divide_up(shape.height, kTileSide) * divide_up(shape.width, kTileSide);
   launch_gemm<Tile<32, 1>, Tile<96, 1>, Tile<160, 1>, Tile<96, 2>, Tile<160, 2>>(
-      stream, weights, arguments.lane_count * tiles * kTilePixels, BorderedTile{arguments},
+      stream, weights, arguments.lane_count * tiles * kTilePixels, BorderedTile{arguments, {}},
       StorePixels{{}, arguments.output, shape});
 }
 

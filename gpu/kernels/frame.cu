@@ -17,8 +17,9 @@ constexpr int kThreads = 256;
 __device__ void fill_rotation(const BeginFrame& job, const Lane& lane, int first, int stride) {
   const int pairs = job.head_size / 2;
   for (int i = first; i < job.tokens * pairs; i += stride) {
-    const auto position = static_cast<double>(lane.frame * job.tokens + i / pairs);
-    const double turns = position * job.frequencies[i % pairs] * 0.15915494309189533577;
+    const double angle =
+        fma(static_cast<double>(lane.frame), job.frame_angles[i % pairs], job.token_angles[i]);
+    const double turns = angle * 0.15915494309189533577;
     float sin;
     float cos;
     sincospif(2 * static_cast<float>(turns - rint(turns)), &sin, &cos);
@@ -46,7 +47,10 @@ __global__ void __launch_bounds__(kThreads) begin_frame(const __grid_constant__ 
     *job.sample.at(index, i) =
         lane.has_start ? start[i] : noise_element(lane.seed, lane.noise_index, i);
   }
-  if (job.frequencies != nullptr) fill_rotation(job, lane, first, stride);
+  for (int i = first; job.host_controls != nullptr && i < job.controls.stride; i += stride) {
+    *job.controls.at(index, i) = job.host_controls[index * job.controls.stride + i];
+  }
+  if (job.frame_angles != nullptr) fill_rotation(job, lane, first, stride);
 }
 
 // Guidance, the sampler's update and the display bytes. blockIdx is (part of the sample, world).
@@ -71,11 +75,17 @@ __global__ void __launch_bounds__(kThreads)
   if (job.host_values != nullptr) {
     const size_t place = static_cast<size_t>(blockIdx.y) * job.sample.stride + i;
     job.host_values[place] = value;
-    job.host_pixels[place] = display_byte(value);
+    if (job.host_pixels != nullptr) job.host_pixels[place] = display_byte(value);
   }
 }
 
 }  // namespace
+
+bool has_hopper_kernels() {
+  cudaFuncAttributes compiled{};
+  check(cudaFuncGetAttributes(&compiled, begin_frame), "loading a kernel");
+  return compiled.ptxVersion == 90;
+}
 
 void launch_begin_frame(Stream& stream, const BeginFrame& arguments) {
   // Every block reads its lane over PCIe, so there are only as many as fill the device.

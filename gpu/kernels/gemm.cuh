@@ -8,7 +8,8 @@
 // previous kernel ends, so with few rows all weights are there when the input is.
 //
 // Every sum starts at the bias and takes the inputs 16 at a time, in order, whatever the tiling.
-// So the tiling may follow the batch size without changing a bit.
+// So the tiling may follow the batch size without changing a bit. A product may also be cut along
+// its inputs into splits (blockIdx.y), whose number the batch must not change.
 //
 // An Input either is streamed beside the weights (`panels`), or fills shared memory once (`load`)
 // and gives a `walk` over its 16-column operands. An Output describes a `Row`, may `load` operands
@@ -28,8 +29,38 @@ struct Gemm {
   Tiling tiling;
   int rows;
   int resident_bytes;
+  int panels;  // of a split
   Input input;
   Output output;
+};
+
+// The accumulator that holds feature `i` of the octet of a row and a group of 32 features.
+__device__ constexpr int sum_index(int group, int row, int i) {
+  return 16 * group + i / 2 * 4 + 2 * row + i % 2;
+}
+
+// Defaults for an Input. It may give each row a bias of its own, and a factor for its results.
+struct PlainInput {
+  static constexpr bool kFp8 = false;
+  static constexpr bool kBiased = true;
+  struct Row {
+    const float* bias;
+    static constexpr float factor = 1;
+  };
+
+  int splits() const { return 1; }
+  int resident_row_bytes() const { return 0; }
+  __device__ Row row(int /*index*/, const Weights& weights) const { return {weights.bias}; }
+  // These two come after the wait for earlier kernels.
+  template <typename AnyRow>
+  __device__ void measure(AnyRow (&/*rows*/)[2]) const {}
+  template <int kCount, typename AnyRow>
+  __device__ void adjust_bias(float (&/*sums*/)[kCount], const AnyRow (&/*rows*/)[2],
+                              int /*feature*/) const {}
+  // Before the first product.
+  __device__ void await_load(const unsigned char* /*resident*/) const {}
+  // The loading warp calls this when it has nothing left to do.
+  __device__ void look_ahead() const {}
 };
 
 // Defaults for an Output.
@@ -41,6 +72,20 @@ struct PlainOutput {
   template <typename Row>
   __device__ Operands load(const Row (&/*rows*/)[2], int /*column*/) const {
     return {};
+  }
+};
+
+struct StoreFloats : PlainOutput {
+  using Row = float*;
+  Rows<float> target;
+  bool with_silu;
+
+  __device__ Row row(int index) const { return target.at(index, 0); }
+  __device__ void store(Row row, bool present, int feature, Octet (&values)[1], Operands /*none*/,
+                        int /*half*/) const {
+#pragma unroll
+    for (float& value : values[0].v) value = with_silu ? silu(value) : value;
+    if (present) values[0].store(row + feature);
   }
 };
 
@@ -66,9 +111,10 @@ struct BlockWork {
   int first_row, first_column, end_column;
 };
 
-template <int kWidth, typename Input, typename Output>
+template <typename Tile, typename Input, typename Output>
 __device__ void stream_stages(const Gemm<Input, Output>& gemm, const BlockWork& work,
                               StageRing ring) {
+  constexpr int kWidth = Tile::kWidth;
   const Weights& weights = gemm.weights;
   const int input_bytes = Input::kStreamed ? gemm.tiling.rows * kPanelRowBytes : 0;
   struct Cursor {
@@ -77,13 +123,21 @@ __device__ void stream_stages(const Gemm<Input, Output>& gemm, const BlockWork& 
   };
   const auto advance = [&](Cursor& at) {
     at.ring.advance();
-    if (++at.panel == weights.panels) at = {at.ring, at.column + kWidth, 0};
+    if (++at.panel == gemm.panels) at = {at.ring, at.column + kWidth, 0};
+  };
+  const auto copy = [&](const Cursor& at, Shared kind, int offset, const Panels& from, int row,
+                        int bytes) {
+    const Bf16* source = from.at(row, (blockIdx.y * gemm.panels + at.panel) * kPanelColumns);
+    if (Tile::kPairs && gemm.tiling.shared == kind) {
+      copy_for_pair(at.ring.tile() + offset, source, bytes, at.ring.full());
+    } else {
+      copy_tile(at.ring.tile() + offset, source, bytes, at.ring.full());
+    }
   };
   const auto copy_weights = [&](const Cursor& at) {
     const int bytes = min(kWidth, weights.matrix.rows - at.column) * kPanelRowBytes;
     expect_copies(at.ring.full(), bytes + input_bytes);
-    copy_tile(at.ring.tile() + input_bytes, weights.matrix.at(at.column, at.panel * kPanelColumns),
-              bytes, at.ring.full());
+    copy(at, Shared::kWeights, input_bytes, weights.matrix, at.column, bytes);
   };
 
   Cursor at{ring, work.first_column, 0};
@@ -99,39 +153,37 @@ __device__ void stream_stages(const Gemm<Input, Output>& gemm, const BlockWork& 
     if (reused) await_phase(at.ring.empty(), at.ring.parity ^ 1);
     if (reused || !Input::kStreamed) copy_weights(at);
     if constexpr (Input::kStreamed) {
-      copy_tile(at.ring.tile(), gemm.input.panels.at(work.first_row, at.panel * kPanelColumns),
-                input_bytes, at.ring.full());
+      copy(at, Shared::kInput, 0, gemm.input.panels, work.first_row, input_bytes);
     }
     copies_issued(at.ring.full());
   }
+  gemm.input.look_ahead();
   close_copy_group();
   await_copy_groups<0>();
 }
 
-// The accumulator that holds feature `i` of the octet of a row and a group of 32 features.
-__device__ constexpr int sum_index(int group, int row, int i) {
-  return 16 * group + i / 2 * 4 + 2 * row + i % 2;
-}
-
-template <int kWidth>
-__device__ void start_at_bias(float (&sums)[kWidth / 2], const float* bias) {
+template <int kCount, typename Row>
+__device__ void start_at_bias(float (&sums)[kCount], const Row (&rows)[2], int feature) {
 #pragma unroll
-  for (int group = 0; group < kWidth / kFeatureGroup; ++group) {
-    const Octet octet = Octet::load_constant(bias + group * kFeatureGroup);
+  for (int group = 0; group < kCount / 16; ++group) {
 #pragma unroll
-    for (int i = 0; i < 8; ++i) {
-      sums[sum_index(group, 0, i)] = octet[i];
-      sums[sum_index(group, 1, i)] = octet[i];
+    for (int half = 0; half < 2; ++half) {
+      const Octet octet = Octet::load_constant(rows[half].bias + feature + group * kFeatureGroup);
+#pragma unroll
+      for (int i = 0; i < 8; ++i) sums[sum_index(group, half, i)] = octet[i];
     }
   }
 }
 
-template <int kWidth, typename Input, typename Output>
-__device__ void multiply_panels(float (&sums)[kWidth / 2], const Gemm<Input, Output>& gemm,
+template <typename Tile, typename Input, typename Output>
+__device__ void multiply_panels(float (&sums)[Tile::kWidth / 2], const Gemm<Input, Output>& gemm,
                                 uint32_t resident, int warpgroup, StageRing& ring) {
   const int input_bytes = Input::kStreamed ? gemm.tiling.rows * kPanelRowBytes : 0;
   auto walk = gemm.input.walk(resident, gemm.tiling.rows, warpgroup);
-  const bool releases = threadIdx.x % 32 == 0;
+  const auto release = [](uint32_t barrier) {
+    if (threadIdx.x % 32 >= (Tile::kPairs ? 2 : 1)) return;
+    Tile::kPairs ? arrive_in_pair(barrier) : arrive(barrier);
+  };
   uint32_t previous = 0;
   pin(sums);
   begin_products();
@@ -146,22 +198,24 @@ __device__ void multiply_panels(float (&sums)[kWidth / 2], const Gemm<Input, Out
     begin_products();
 #pragma unroll
     for (int step = 0; step < 4; ++step) {
-      add_product<kWidth>(sums, inputs[step], {ring.tile() + input_bytes + 32 * step});
+      add_product<Tile::kWidth, Input::kFp8>(sums, inputs[step], {ring.tile() + input_bytes + 32 * step});
     }
     close_products();
     await_products<1>();
-    if (panel > 0 && releases) arrive(previous);
+    if (panel > 0) release(previous);
     previous = ring.empty();
     ring.advance();
-  } while (++panel < gemm.weights.panels);
+  } while (++panel < gemm.panels);
   await_products<0>();
   pin(sums);
-  if (releases) arrive(previous);
+  release(previous);
 }
 
-template <int kWidth, int kWarpgroups, typename Input, typename Output>
+template <typename Tile, typename Input, typename Output>
 __device__ void compute_tiles(const Gemm<Input, Output>& gemm, const BlockWork& work,
                               unsigned char* resident, StageRing ring) {
+  constexpr int kWidth = Tile::kWidth;
+  constexpr int kWarpgroups = Tile::kWarpgroups;
   constexpr int kUnit = Output::kGroups * kFeatureGroup;
   constexpr int kUnits = kWidth / kUnit;
   constexpr bool kLoadsEarly = kUnits == 1 || Output::kLoadsAhead;
@@ -173,19 +227,22 @@ __device__ void compute_tiles(const Gemm<Input, Output>& gemm, const BlockWork& 
   const int end_row = min(gemm.rows, work.first_row + gemm.tiling.rows);
   const bool warp_has_rows = work.first_row + warp_row < end_row;
 
+  typename Input::Row sources[2];
   typename Output::Row rows[2];
   bool present[2];
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     const int row = work.first_row + warp_row + threadIdx.x % 32 / 4 + 8 * half;
     present[half] = row < end_row;
+    sources[half] = gemm.input.row(min(row, end_row - 1), gemm.weights);
     rows[half] = output.row(min(row, end_row - 1));
   }
   float sums[kWidth / 2];
-  start_at_bias<kWidth>(sums, gemm.weights.bias + work.first_column + octet);
+  if (Input::kBiased) start_at_bias(sums, sources, work.first_column + octet);
   typename Output::Operands operands;
   if (kLoadsEarly && !Output::kLoadsAhead) operands = output.load(rows, work.first_column + octet);
   gemm.input.load(resident, work.first_row, end_row, gemm.tiling.rows, warpgroup);
+  gemm.input.measure(sources);
 
   // Half a tile apart, one warpgroup multiplies while the other stores.
   const bool staggered = kWarpgroups == 2 && gemm.tiling.staggered;
@@ -193,11 +250,18 @@ __device__ void compute_tiles(const Gemm<Input, Output>& gemm, const BlockWork& 
 
   for (int column = work.first_column; column < work.end_column; column += kWidth) {
     const bool first = column == work.first_column;
-    if (!first) start_at_bias<kWidth>(sums, gemm.weights.bias + column + octet);
+    if (!Input::kBiased) {
+#pragma unroll
+      for (float& sum : sums) sum = 0;
+    } else if (!first) {
+      start_at_bias(sums, sources, column + octet);
+    }
     if (kLoadsEarly && (Output::kLoadsAhead || !first)) {
       operands = output.load(rows, column + octet);
     }
-    multiply_panels<kWidth>(sums, gemm, shared_address(resident), warpgroup, ring);
+    gemm.input.adjust_bias(sums, sources, column + octet);
+    if (first) gemm.input.await_load(resident);
+    multiply_panels<Tile>(sums, gemm, shared_address(resident), warpgroup, ring);
     if (staggered && warpgroup == 0 && first) {
       signal_threads(kStaggerBarrier, 2 * kWarpgroupThreads);
     }
@@ -217,7 +281,7 @@ __device__ void compute_tiles(const Gemm<Input, Output>& gemm, const BlockWork& 
         Octet values[Output::kGroups];
 #pragma unroll
         for (int i = 0; i < 8 * Output::kGroups; ++i) {
-          values[i / 8][i % 8] = sums[sum_index(unit * Output::kGroups + i / 8, half, i % 8)];
+          values[i / 8][i % 8] = sums[sum_index(unit * Output::kGroups + i / 8, half, i % 8)] * sources[half].factor;
         }
         output.store(rows[half], present[half], feature, values, current, half);
       }
@@ -225,8 +289,29 @@ __device__ void compute_tiles(const Gemm<Input, Output>& gemm, const BlockWork& 
   }
 }
 
-template <int kWidth, int kWarpgroups, typename Input, typename Output>
-__global__ void __launch_bounds__(kWarpgroups* kWarpgroupThreads + 32, 3 - kWarpgroups)
+template <int kTileWidth, int kTileWarpgroups, bool kTilePairs = false>
+struct Tile {
+  static constexpr int kWidth = kTileWidth;
+  static constexpr int kWarpgroups = kTileWarpgroups;
+  static constexpr bool kPairs = kTilePairs;  // two blocks fetch what they share once
+  static constexpr int kThreads = kWarpgroups * kWarpgroupThreads + 32;
+};
+
+// Blocks that share rows are neighbours, so they find each other's input in L2. A pair that shares
+// weights is one above the other.
+template <typename Tile>
+__device__ BlockWork block_work(const Tiling& tiling, int all_columns) {
+  const int columns = tiling.tiles_per_block * Tile::kWidth;
+  const int column_blocks = divide_up(all_columns, columns);
+  const int stacked = Tile::kPairs && tiling.shared == Shared::kWeights ? 2 : 1;
+  const int index = blockIdx.x / stacked;
+  const int first_column = index % column_blocks * columns;
+  const int row_block = index / column_blocks * stacked + blockIdx.x % stacked;
+  return {row_block * tiling.rows, first_column, min(first_column + columns, all_columns)};
+}
+
+template <typename Tile, typename Input, typename Output>
+__global__ void __launch_bounds__(Tile::kThreads, 3 - Tile::kWarpgroups)
     gemm_kernel(const __grid_constant__ Gemm<Input, Output> gemm) {
   extern __shared__ __align__(1024) unsigned char shared[];
   release_next_kernel();
@@ -234,32 +319,22 @@ __global__ void __launch_bounds__(kWarpgroups* kWarpgroupThreads + 32, 3 - kWarp
   unsigned char* resident = shared + kBarrierBytes;
   const StageRing ring{shared_address(shared), shared_address(resident) + gemm.resident_bytes,
                        tiling.stages,
-                       (kWidth + (Input::kStreamed ? tiling.rows : 0)) * kPanelRowBytes};
-  if (threadIdx.x < ring.count) {
+                       (Tile::kWidth + (Input::kStreamed ? tiling.rows : 0)) * kPanelRowBytes};
+  if (threadIdx.x <= kMaxStages) {  // the last is the resident input's
     init_barrier(ring.barriers + 16 * threadIdx.x, kCopyArrivals);
-    init_barrier(ring.barriers + 16 * threadIdx.x + 8, 4 * kWarpgroups);
-    publish_shared_writes();
+    init_barrier(ring.barriers + 16 * threadIdx.x + 8, (Tile::kPairs ? 8 : 4) * Tile::kWarpgroups);
+    Tile::kPairs ? publish_barriers() : publish_shared_writes();
   }
-  __syncthreads();
+  Tile::kPairs ? sync_pair() : __syncthreads();
 
-  // Blocks that share rows are neighbours, so they find each other's input in L2.
-  const int columns = tiling.tiles_per_block * kWidth;
-  const int column_blocks = divide_up(gemm.weights.matrix.rows, columns);
-  const int first_column = blockIdx.x % column_blocks * columns;
-  const BlockWork work{static_cast<int>(blockIdx.x / column_blocks) * tiling.rows, first_column,
-                       min(first_column + columns, gemm.weights.matrix.rows)};
-  if (__shfl_sync(kWholeWarp, threadIdx.x / kWarpgroupThreads, 0) == kWarpgroups) {
-    stream_stages<kWidth>(gemm, work, ring);
+  const BlockWork work = block_work<Tile>(tiling, gemm.weights.matrix.rows);
+  if (__shfl_sync(kWholeWarp, threadIdx.x / kWarpgroupThreads, 0) == Tile::kWarpgroups) {
+    stream_stages<Tile>(gemm, work, ring);
   } else {
-    compute_tiles<kWidth, kWarpgroups>(gemm, work, resident, ring);
+    compute_tiles<Tile>(gemm, work, resident, ring);
   }
+  if (Tile::kPairs) sync_pair();  // the other block may still arrive at this one's barriers
 }
-
-template <int kTileWidth, int kTileWarpgroups>
-struct Tile {
-  static constexpr int kWidth = kTileWidth;
-  static constexpr int kWarpgroups = kTileWarpgroups;
-};
 
 // Runs the product with whichever of the compiled `Tiles` suits its shape.
 template <typename... Tiles, typename Input, typename Output>
@@ -267,20 +342,21 @@ void launch_gemm(Stream& stream, const Weights& weights, int rows, const Input& 
                  const Output& output) {
   const GemmShape shape{.rows = rows,
                         .columns = weights.matrix.rows,
-                        .panels = weights.panels,
+                        .panels = weights.panels / input.splits(),
+                        .splits = input.splits(),
                         .input = Input::kKind,
                         .resident_row_bytes = input.resident_row_bytes()};
-  const Tiling tiling =
-      choose_tiling(shape, {TileSize{Tiles::kWidth, Tiles::kWarpgroups}...}, stream.limits());
-  const Gemm<Input, Output> gemm{weights, tiling, rows, resident_bytes(shape, tiling),
+  const Tiling tiling = choose_tiling(
+      shape, {TileSize{Tiles::kWidth, Tiles::kWarpgroups, Tiles::kPairs}...}, stream.limits());
+  const Gemm<Input, Output> gemm{weights, tiling, rows, resident_bytes(shape, tiling), shape.panels,
                                  input,   output};
-  const LaunchShape launch{static_cast<unsigned>(block_count(shape, tiling)),
-                           tiling.tile.warpgroups * kWarpgroupThreads + 32,
-                           shared_bytes(shape, tiling)};
+  const dim3 grid(block_count(shape, tiling) / shape.splits, shape.splits);
   const auto try_tile = [&](auto tile) {
     using Chosen = decltype(tile);
-    if (tiling.tile.width == Chosen::kWidth && tiling.tile.warpgroups == Chosen::kWarpgroups) {
-      stream.launch(gemm_kernel<Chosen::kWidth, Chosen::kWarpgroups, Input, Output>, launch, gemm);
+    if (tiling.tile.width == Chosen::kWidth && tiling.tile.warpgroups == Chosen::kWarpgroups &&
+        tiling.tile.pairs == Chosen::kPairs) {
+      stream.launch(gemm_kernel<Chosen, Input, Output>,
+                    {grid, Chosen::kThreads, shared_bytes(shape, tiling), Chosen::kPairs}, gemm);
     }
   };
   (try_tile(Tiles{}), ...);

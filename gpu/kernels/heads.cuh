@@ -3,6 +3,7 @@
 // Norm and rotation of one head of a query or key. A key is positioned from the bf16 that the cache
 // stores, by the same code when it is new and when it moves, so a clip equals single frames.
 
+#include "gpu/kernels/launches.h"
 #include "gpu/kernels/primitives.cuh"
 
 namespace worldgen::gpu {
@@ -11,6 +12,25 @@ __device__ inline void rotate_pair(float& x, float& y, const float* sin, const f
   const float first = fmaf(cos[0], x, -sin[0] * y);
   y = fmaf(cos[1], y, sin[1] * x);
   x = first;
+}
+
+// Where one token's heads go.
+struct TokenTarget {
+  int index;
+  int permutation;
+  Bf16* cache;  // at this token in the first head's ring; null if there is none
+  const float* sin;
+  const float* cos;
+};
+
+__device__ inline TokenTarget token_target(const QkvOutput& output, int index) {
+  const LayerView& layer = output.layer;
+  const Lane& lane = output.batch.lanes[index / output.batch.tokens];
+  const int token = index % output.batch.tokens;
+  const int ring_token = lane.rings[layer.ring].write_slot * output.batch.tokens + token;
+  return {index, layer.permutation(ring_token),
+          lane.cache == nullptr ? nullptr : lane.cache + layer.at(0, ring_token),
+          lane.sin + token * layer.head_size, lane.cos + token * layer.head_size};
 }
 
 // A head of 16, 32 or 64 features in the registers of 2 or 4 neighbouring threads. A thread's
@@ -23,36 +43,52 @@ struct Head {
   struct Part {
     Octet octets[kOctets];
 
-    template <typename Element>
-    __device__ static Part load(const Element* from) {
+    __device__ static Part load(const float* from) {
       Part part;
 #pragma unroll
       for (int i = 0; i < kOctets; ++i) {
-        if constexpr (sizeof(Element) == 2) {
-          part.octets[i] = Octet::load(from + i * kFeatureGroup);
-        } else {
-          part.octets[i] = Octet::load_constant(from + i * kFeatureGroup);
-        }
+        part.octets[i] = Octet::load_constant(from + i * kFeatureGroup);
       }
       return part;
     }
-    __device__ void store(Bf16* to) const {
+    // In a ring. `first` is where the token's permutation puts this thread's first feature.
+    __device__ static Part load(const Bf16* head, int first) {
+      Part part;
 #pragma unroll
-      for (int i = 0; i < kOctets; ++i) octets[i].store(to + i * kFeatureGroup);
+      for (int i = 0; i < kOctets; ++i) {
+        part.octets[i] = Octet::load(head + (first ^ i * kFeatureGroup));
+      }
+      return part;
+    }
+    __device__ void store(Bf16* head, int first) const {
+#pragma unroll
+      for (int i = 0; i < kOctets; ++i) octets[i].store(head + (first ^ i * kFeatureGroup));
+    }
+    __device__ void store_query(const Panels& queries, int row, int feature) const {
+#pragma unroll
+      for (int i = 0; i < kOctets; ++i) {
+        (octets[i] * kLog2E).store(queries.at(row, feature + i * kFeatureGroup));
+      }
     }
   };
 
-  __device__ static void norm(Part& x, const HeadNormView& norm, const Part& weight,
-                              const Part& bias) {
+  __device__ static int first_feature() { return threadIdx.x % kThreads * 8; }
+
+  __device__ static Moments moments(const Part& x, const HeadNormView& norm) {
     float sum = 0;
     float squares = 0;
 #pragma unroll
     for (const Octet& octet : x.octets) octet.add_moments(sum, squares);
-    const Moments moments(sum_across<kThreads>(sum), sum_across<kThreads>(squares),
-                          1.0F / kHeadSize, norm.epsilon, norm.centred);
+    return {sum_across<kThreads>(sum), sum_across<kThreads>(squares),
+            1.0F / kHeadSize, norm.epsilon, norm.centred};
+  }
+
+  __device__ static void norm(Part& x, const HeadNormView& norm, const Part& weight,
+                              const Part& bias) {
+    const Moments of_head = moments(x, norm);
 #pragma unroll
     for (int i = 0; i < kOctets; ++i) {
-      x.octets[i] = x.octets[i].normed(moments, weight.octets[i], bias.octets[i]);
+      x.octets[i] = x.octets[i].normed(of_head, weight.octets[i], bias.octets[i]);
     }
   }
 
@@ -90,7 +126,7 @@ __device__ inline float2 normed_pair(float2 x, int i, const Moments& moments,
           moments.apply(x.y, norm.weight[i + 1], norm.bias[i + 1])};
 }
 
-// Rotates the pairs, norms them if the layer does that last, and calls `store(i, packed pair)`.
+// Rotates the pairs, norms them if the layer does that last, and calls `store(i, pair)`.
 template <typename Pairs, typename Store>
 __device__ void position_any_head(const LayerView& layer, const HeadNormView& norm,
                                   const float* sin, const float* cos, const Pairs& pair,
@@ -102,13 +138,12 @@ __device__ void position_any_head(const LayerView& layer, const HeadNormView& no
   };
   const Moments moments = head_moments(layer.norm_first ? 0 : layer.head_size, norm, rotated);
   for (int i = 0; i < layer.head_size; i += 2) {
-    const float2 x = layer.norm_first ? rotated(i) : normed_pair(rotated(i), i, moments, norm);
-    store(i, pack_bf16(x.x, x.y));
+    store(i, layer.norm_first ? rotated(i) : normed_pair(rotated(i), i, moments, norm));
   }
 }
 
-__device__ inline void store_pair(Bf16* to, uint32_t pair) {
-  *reinterpret_cast<uint32_t*>(to) = pair;
+__device__ inline void store_pair(Bf16* to, float2 pair) {
+  *reinterpret_cast<uint32_t*>(to) = pack_bf16(pair.x, pair.y);
 }
 
 __device__ inline float2 unpack_pair(uint32_t pair) {

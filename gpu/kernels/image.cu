@@ -7,6 +7,7 @@
 #include <numeric>
 #include <stdexcept>
 
+#include "core/pixels.h"
 #include "gpu/kernels/launches.h"
 #include "gpu/kernels/primitives.cuh"
 
@@ -127,6 +128,20 @@ __global__ void __launch_bounds__(kThreads, 2) norm_image(const __grid_constant_
   for (int pixel = rest; pixel < shape.pixels(); pixel += pixel_threads) store(pixel, load(pixel));
 }
 
+// blockIdx is (part of the sample, lane).
+__global__ void gather_patches(const __grid_constant__ GatherPatches job) {
+  release_next_kernel();
+  const int i = blockIdx.x * kThreads + threadIdx.x;
+  const int pixel = min(i / job.shape.channels, job.shape.pixels() - 1);
+  const int channel = i - pixel * job.shape.channels;
+  const PatchPlace place = job.patch_places[pixel];
+  await_inputs();
+  if (channel >= job.shape.channels) return;
+  const float value = *job.sample.at(blockIdx.y * job.shape.pixels() + pixel, channel);
+  *job.patches.at(blockIdx.y * job.batch.tokens + place.token, place.column + channel) =
+      to_bf16(job.clamp ? clamp_sample(value) : value);
+}
+
 // What follows a convolution by cuDNN. A thread takes an octet.
 __global__ void bias_silu(const __grid_constant__ BiasSilu job) {
   await_inputs();
@@ -155,6 +170,11 @@ void launch_norm_image(Stream& stream, const NormImage& arguments) {
   stream.launch(norm_image,
                 {dim3(channels / run, arguments.batch.lane_count), kThreads, shared_bytes},
                 NormBlocks{arguments, run / 8, group_size});
+}
+
+void launch_gather_patches(Stream& stream, const GatherPatches& arguments) {
+  const int parts = divide_up(arguments.shape.pixels() * arguments.shape.channels, kThreads);
+  stream.launch(gather_patches, {dim3(parts, arguments.batch.lane_count), kThreads}, arguments);
 }
 
 void launch_bias_silu(Stream& stream, const BiasSilu& arguments) {

@@ -5,22 +5,55 @@
 namespace worldgen::gpu {
 namespace {
 
+// Where a row of the residual goes, with the first half of the norm that follows.
+struct ResidualRow {
+  int index;
+  const float* scales;
+
+  __device__ static ResidualRow at(int index, const NormAhead& norm, const Batch& batch) {
+    return {index, norm.scale.of(batch.lanes[index / batch.tokens])};
+  }
+  // Whole warps call this together.
+  __device__ void store_scaled(const NormAhead& norm, bool present, int feature, Octet values,
+                               const Octet& scale) const {
+    float2 sums{};
+    values.add_moments(sums.x, sums.y);
+    sums = {sum_across<4>(sums.x), sum_across<4>(sums.y)};
+#pragma unroll
+    for (int i = 0; i < 8; ++i) values[i] *= scale[i];
+    if (!present) return;
+    values.store(norm.scaled.at(index, feature));
+    if (feature % kFeatureGroup == 0) {
+      *reinterpret_cast<float2*>(norm.sums.at(index, feature / kFeatureGroup * 2)) = sums;
+    }
+  }
+};
+
 // Starts the residual: the product for a patch, a learned vector for an extra token.
 struct StoreTokens : EmbedOutput, PlainOutput {
-  struct Row {
-    float* target;
+  struct Row : ResidualRow {
     const float* extra;
+  };
+  struct Operands {
+    Octet scales[2];
   };
 
   __device__ Row row(int index) const {
     const int extra = index % batch.tokens - patches;
-    return {residual.at(index, 0), extra < 0 ? nullptr : extra_tokens.at(extra, 0)};
+    return {ResidualRow::at(index, norm, batch), extra < 0 ? nullptr : extra_tokens.at(extra, 0)};
+  }
+  __device__ Operands load(const Row (&rows)[2], int feature) const {
+    if (norm.scale.data == nullptr) return {};
+    return {{Octet::load_constant(rows[0].scales + feature),
+             Octet::load_constant(rows[1].scales + feature)}};
   }
   __device__ void store(const Row& row, bool present, int feature, const Octet (&values)[1],
-                        Operands /*none*/, int /*half*/) const {
-    if (!present) return;
-    (row.extra == nullptr ? values[0] : Octet::load_constant(row.extra + feature))
-        .store(row.target + feature);
+                        const Operands& operands, int half) const {
+    const Octet token =
+        row.extra == nullptr ? values[0] : Octet::load_constant(row.extra + feature);
+    if (present) token.store(residual.at(row.index, feature));
+    if (norm.scale.data == nullptr) return;
+    row.store_scaled(norm, present, feature, token, operands.scales[half]);
   }
 };
 
@@ -28,21 +61,22 @@ struct StoreTokens : EmbedOutput, PlainOutput {
 struct AddGated : ResidualOutput {
   static constexpr int kGroups = 1;
   static constexpr bool kLoadsAhead = true;
-  struct Row {
-    float* target;
-    const float* gates;
-  };
+  using Row = ResidualRow;
   struct Operands {
-    Octet residuals[2], gates[2];
+    Octet residuals[2], gates[2], scales[2];
   };
 
-  __device__ Row row(int index) const {
-    return {residual.at(index, 0), gate.of(batch.lanes[index / batch.tokens])};
-  }
+  __device__ Row row(int index) const { return ResidualRow::at(index, norm, batch); }
   __device__ Operands load(const Row (&rows)[2], int feature) const {
-    return {{Octet::load(rows[0].target + feature), Octet::load(rows[1].target + feature)},
-            {Octet::load_constant(rows[0].gates + feature),
-             Octet::load_constant(rows[1].gates + feature)}};
+    Operands operands;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const float* scales = rows[half].scales + feature;
+      operands.residuals[half] = Octet::load(residual.at(rows[half].index, feature));
+      operands.gates[half] = Octet::load_constant(scales + (gate.data - norm.scale.data));
+      operands.scales[half] = Octet::load_constant(scales);
+    }
+    return operands;
   }
   __device__ void store(const Row& row, bool present, int feature, Octet (&values)[1],
                         const Operands& operands, int half) const {
@@ -50,7 +84,8 @@ struct AddGated : ResidualOutput {
     for (int i = 0; i < 8; ++i) {
       values[0][i] = fmaf(operands.gates[half][i], values[0][i], operands.residuals[half][i]);
     }
-    if (present) values[0].store(row.target + feature);
+    if (present) values[0].store(residual.at(row.index, feature));
+    row.store_scaled(norm, present, feature, values[0], operands.scales[half]);
   }
 };
 
@@ -101,8 +136,8 @@ struct StorePatches : UnpatchOutput, PlainOutput {
 
 template <typename Output>
 void launch_streamed(Stream& stream, const Weights& weights, Panels input, const Output& output) {
-  launch_gemm<Tile<32, 1>, Tile<64, 1>, Tile<96, 2>, Tile<160, 2>>(
-      stream, weights, output.batch.rows(), StreamedPanels{input}, output);
+  launch_gemm<Tile<32, 1>, Tile<64, 1>, Tile<64, 2>, Tile<96, 2>>(
+      stream, weights, output.batch.rows(), StreamedPanels{{}, input}, output);
 }
 
 }  // namespace
@@ -118,12 +153,18 @@ void launch_residual(Stream& stream, const Weights& weights, Panels input,
 
 void launch_gated(Stream& stream, const Weights& weights, const NormedInput& input, Panels output) {
   launch_gemm<Tile<64, 1>, Tile<128, 1>, Tile<128, 2>>(
-      stream, weights, input.batch.rows(), NormedResidual{input}, StoreGated{{}, output});
+      stream, weights, input.batch.rows(), ScaledResidual{input, {}}, StoreGated{{}, output});
 }
 
 void launch_unpatch(Stream& stream, const Weights& weights, const NormedInput& input,
                     const UnpatchOutput& output) {
-  launch_gemm<Tile<32, 1>>(stream, weights, input.batch.rows(), NormedResidual{input},
+  launch_gemm<Tile<32, 1>>(stream, weights, input.batch.rows(), ScaledResidual{input, {}},
+                           StorePatches{output, {}});
+}
+
+void launch_unpatch(Stream& stream, const Weights& weights, Panels input,
+                    const UnpatchOutput& output) {
+  launch_gemm<Tile<32, 1>>(stream, weights, output.batch.rows(), StreamedPanels{{}, input},
                            StorePatches{output, {}});
 }
 

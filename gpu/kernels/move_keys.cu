@@ -32,8 +32,8 @@ __global__ void __launch_bounds__(kThreads) move_keys(const __grid_constant__ Mo
   const int place = (slot - ring.oldest_slot + ring.visible_slots) % ring.visible_slots;
   const int first = threadIdx.x % kThreadsPerToken<kHeadSize> * 8;
   const int table = (place * tokens + ring_token % tokens) * layer.head_size + first;
-  const Bf16* from = lane.cache + layer.stored_keys + first;
-  Bf16* to = lane.cache + layer.keys + first;
+  const Bf16* from = lane.cache + layer.stored_keys;
+  Bf16* to = lane.cache + layer.keys;
 
   if constexpr (kHeadSize == 0) {
     for (int head = 0; past && head < layer.heads; ++head) {
@@ -41,7 +41,7 @@ __global__ void __launch_bounds__(kThreads) move_keys(const __grid_constant__ Mo
       position_any_head(
           layer, layer.key_norm, move.sin + table, move.cos + table,
           [&](int i) { return load_pair(from + at + i); },
-          [&](int i, uint32_t pair) { store_pair(to + at + i, pair); });
+          [&](int i, float2 pair) { store_pair(to + at + i, pair); });
     }
   } else {
     using Part = typename Head<kHeadSize>::Part;
@@ -49,8 +49,9 @@ __global__ void __launch_bounds__(kThreads) move_keys(const __grid_constant__ Mo
     const Part cos = Part::load(move.cos + table);
     const Part weight = Part::load(layer.key_norm.weight + first);
     const Part bias = Part::load(layer.key_norm.bias + first);
+    const int permuted = first ^ layer.permutation(ring_token);
     const auto load = [&](int head) {
-      return past && head < layer.heads ? Part::load(from + layer.at(head, ring_token)) : Part{};
+      return past && head < layer.heads ? Part::load(from + layer.at(head, ring_token), permuted) : Part{};
     };
     Part next = load(0);
     for (int head = 0; head < layer.heads; ++head) {
@@ -58,7 +59,7 @@ __global__ void __launch_bounds__(kThreads) move_keys(const __grid_constant__ Mo
       next = load(head + 1);
       Head<kHeadSize>::rotate(key, sin, cos);
       if (!layer.norm_first) Head<kHeadSize>::norm(key, layer.key_norm, weight, bias);
-      if (past) key.store(to + layer.at(head, ring_token));
+      if (past) key.store(to + layer.at(head, ring_token), permuted);
     }
   }
 }

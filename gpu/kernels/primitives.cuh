@@ -40,6 +40,13 @@ __device__ inline void prefetch(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
+// Asks for a multiple of 16 bytes to be brought into L2. Only Hopper does so.
+__device__ inline void prefetch(const void* address, int bytes) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes));
+#endif
+}
+
 // Starts copying 16 bytes to shared memory, or zeros if there is nothing to read.
 __device__ inline void copy_16(uint32_t to, const void* from, bool present = true) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
@@ -95,6 +102,26 @@ __device__ inline float fast_exp2(float x) {
   float result;
   asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
   return result;
+}
+
+// exp2 within 0.18%, for |x| < 126, on the multiply-add units. They have room while the one unit
+// for exponentials limits attention, and the error is half that of rounding to bf16.
+constexpr float kRoundsToInteger = 0x1.8p23F;  // a sum with it has the integer in its low bits
+__device__ inline float exp2_from_parts(float rounded, float fraction) {
+  const float power = fmaf(fmaf(0.23842812F, fraction, 0.70345016F), fraction, 1.00044336F);
+  return __uint_as_float(__float_as_uint(power) + (__float_as_uint(rounded) << 23));
+}
+__device__ inline float polynomial_exp2(float x) {
+  const float rounded = x + kRoundsToInteger;
+  return exp2_from_parts(rounded, x - (rounded - kRoundsToInteger));
+}
+// The same for any x, which is first brought within ±125 by one saturating instruction.
+__device__ inline float clamped_polynomial_exp2(float x) {
+  constexpr float kOffset = kRoundsToInteger - 125;
+  float share;
+  asm("fma.rn.sat.f32 %0, %1, %2, %3;" : "=f"(share) : "f"(x), "f"(1.0F / 250), "f"(0.5F));
+  const float rounded = fmaf(share, 250, kOffset);
+  return exp2_from_parts(rounded, fmaf(share, 250, kOffset - rounded));
 }
 
 // Through tanh, which is one instruction where an exponential and a division are two.
@@ -161,6 +188,26 @@ struct Octet {
   __device__ void store(float* to) const {
     reinterpret_cast<float4*>(to)[0] = {v[0], v[1], v[2], v[3]};
     reinterpret_cast<float4*>(to)[1] = {v[4], v[5], v[6], v[7]};
+  }
+
+  // As the fp8 features from `column` on. Only Hopper has fp8 here.
+  __device__ void store_fp8(const Panels& to, int row, int column) const {
+#if __CUDA_ARCH__ >= 900
+    const auto pair = [&](int i) {
+      uint16_t bits;
+      asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(bits) : "f"(v[i + 1]), "f"(v[i]));
+      return uint32_t{bits};
+    };
+    *reinterpret_cast<uint2*>(to.at(row, column / 2)) = {pair(0) | pair(2) << 16,
+                                                         pair(4) | pair(6) << 16};
+#endif
+  }
+
+  __device__ Octet operator*(float factor) const {
+    Octet result;
+#pragma unroll
+    for (int i = 0; i < 8; ++i) result[i] = v[i] * factor;
+    return result;
   }
 
   __device__ void add_moments(float& sum, float& squares) const {

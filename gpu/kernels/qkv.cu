@@ -8,35 +8,25 @@
 namespace worldgen::gpu {
 namespace {
 
-// Where one token's heads go.
-struct TokenTarget {
-  int index;
-  Bf16* cache;  // at this token in the first head's ring; null if there is none
-  const float* sin;
-  const float* cos;
-};
-
-__device__ TokenTarget token_target(const QkvOutput& output, int index) {
-  const LayerView& layer = output.layer;
-  const Lane& lane = output.batch.lanes[index / output.batch.tokens];
-  const int token = index % output.batch.tokens;
-  const int ring_token = lane.rings[layer.ring].write_slot * output.batch.tokens + token;
-  return {index, lane.cache == nullptr ? nullptr : lane.cache + layer.at(0, ring_token),
-          lane.sin + token * layer.head_size, lane.cos + token * layer.head_size};
-}
-
 template <int kHeadSize>
 struct StoreHeads : QkvOutput {
   using Heads = Head<kHeadSize>;
   using Part = typename Heads::Part;
-  using Row = TokenTarget;
   static constexpr int kGroups = Heads::kOctets;
   static constexpr bool kLoadsAhead = false;
+  struct Row {
+    TokenTarget target;
+    Part sin, cos;  // a thread has the same features of every head
+  };
   struct Operands {
-    Part weight, bias, sin[2], cos[2];
+    Part weight, bias;
   };
 
-  __device__ Row row(int index) const { return token_target(*this, index); }
+  __device__ Row row(int index) const {
+    const TokenTarget target = token_target(*this, index);
+    return {target, Part::load(target.sin + Heads::first_feature()),
+            Part::load(target.cos + Heads::first_feature())};
+  }
 
   // Values need neither norm nor rotation. This is alike for a whole warp.
   __device__ bool only_values(int feature) const {
@@ -46,53 +36,33 @@ struct StoreHeads : QkvOutput {
     return feature < layer.width() ? layer.query_norm : layer.key_norm;
   }
 
-  __device__ Operands load(const Row (&rows)[2], int feature) const {
-    if (only_values(feature)) return {};
-    const int i = feature % kHeadSize;
-    return {Part::load(norm_of(feature).weight + i),
-            Part::load(norm_of(feature).bias + i),
-            {Part::load(rows[0].sin + i), Part::load(rows[1].sin + i)},
-            {Part::load(rows[0].cos + i), Part::load(rows[1].cos + i)}};
+  __device__ Operands load(const Row (&/*rows*/)[2], int feature) const {
+    return {Part::load(norm_of(feature).weight + Heads::first_feature()),
+            Part::load(norm_of(feature).bias + Heads::first_feature())};
   }
 
   __device__ void store(const Row& row, bool present, int feature, const Octet (&values)[kGroups],
-                        const Operands& operands, int half) const {
+                        const Operands& operands, int /*half*/) const {
     const int width = layer.width();
     const int part = (feature >= width) + (feature >= 2 * width) + (feature >= 3 * width);
-    Bf16* ring =
-        row.cache + layer.at((feature - part * width) / kHeadSize, 0) + feature % kHeadSize;
-    const bool cached = present && row.cache != nullptr;
+    Bf16* ring = row.target.cache + layer.at((feature - part * width) / kHeadSize, 0);
+    const int first = Heads::first_feature() ^ row.target.permutation;
+    const bool cached = present && row.target.cache != nullptr;
     Part x;
 #pragma unroll
     for (int i = 0; i < kGroups; ++i) x.octets[i] = values[i];
-    if (cached && part == 2) x.store(ring + layer.values);
+    if (cached && part == 2) x.store(ring + layer.values, first);
     if (only_values(feature)) return;
 
     if (layer.norm_first) Heads::norm(x, norm_of(feature), operands.weight, operands.bias);
     if (layer.moves_keys() && part == 1) {
       Heads::round(x);
-      if (cached) x.store(ring + layer.stored_keys);
+      if (cached) x.store(ring + layer.stored_keys, first);
     }
-    Heads::rotate(x, operands.sin[half], operands.cos[half]);
+    Heads::rotate(x, row.sin, row.cos);
     if (!layer.norm_first) Heads::norm(x, norm_of(feature), operands.weight, operands.bias);
-    if (cached && part == 1) x.store(ring + layer.keys);
-    if (present && part == 0) {
-#pragma unroll
-      for (int i = 0; i < kGroups; ++i) {
-        x.octets[i].store(queries.at(row.index, feature + i * kFeatureGroup));
-      }
-    }
-  }
-};
-
-struct StoreProjection : PlainOutput {
-  using Row = float*;
-  Rows<float> projected;
-
-  __device__ Row row(int index) const { return projected.at(index, 0); }
-  __device__ void store(Row row, bool present, int feature, const Octet (&values)[1],
-                        Operands /*none*/, int /*half*/) const {
-    if (present) values[0].store(row + feature);
+    if (cached && part == 1) x.store(ring + layer.keys, first);
+    if (present && part == 0) x.store_query(queries, row.target.index, feature);
   }
 };
 
@@ -122,22 +92,27 @@ __global__ void store_any_heads(const __grid_constant__ QkvOutput output) {
   const auto unpositioned = [&](int i) {
     const float2 x = layer.norm_first ? normed_pair(projected(i), i, moments, norm) : projected(i);
     if (part == 0 || !layer.moves_keys()) return x;
-    const uint32_t stored = pack_bf16(x.x, x.y);
-    store_pair(ring + layer.stored_keys + i, stored);
-    return unpack_pair(stored);
+    store_pair(ring + layer.stored_keys + i, x);
+    return unpack_pair(pack_bf16(x.x, x.y));
   };
-  position_any_head(layer, norm, target.sin, target.cos, unpositioned, [&](int i, uint32_t pair) {
-    store_pair(part == 0 ? output.queries.at(target.index, column + i) : ring + layer.keys + i,
-               pair);
+  position_any_head(layer, norm, target.sin, target.cos, unpositioned, [&](int i, float2 pair) {
+    if (part == 1) return store_pair(ring + layer.keys + i, pair);
+    store_pair(output.queries.at(target.index, column + i), {pair.x * kLog2E, pair.y * kLog2E});
   });
 }
 
 template <int kHeadSize>
 void launch_fused(Stream& stream, const Weights& weights, const NormedInput& input,
                   const QkvOutput& output) {
-  constexpr int kNarrowest = Head<kHeadSize>::kOctets * kFeatureGroup;
-  launch_gemm<Tile<kNarrowest, 1>, Tile<128, 1>, Tile<128, 2>>(
-      stream, weights, input.batch.rows(), NormedResidual{input}, StoreHeads<kHeadSize>{output});
+  const auto launch = [&](auto... tiles) {
+    launch_gemm<decltype(tiles)...>(stream, weights, input.batch.rows(), ScaledResidual{input, {}},
+                                    StoreHeads<kHeadSize>{output});
+  };
+  if constexpr (kHeadSize == 64) {
+    launch(Tile<64, 1>{}, Tile<64, 2>{});  // wider ones would run out of registers
+  } else {
+    launch(Tile<32, 1>{}, Tile<64, 1>{}, Tile<64, 2>{}, Tile<128, 2>{});
+  }
 }
 
 }  // namespace
@@ -152,8 +127,8 @@ void launch_qkv(Stream& stream, const Weights& weights, const NormedInput& input
     case 64:
       return launch_fused<64>(stream, weights, input, output);
     default:
-      launch_gemm<Tile<64, 1>>(stream, weights, input.batch.rows(), NormedResidual{input},
-                               StoreProjection{{}, output.projected});
+      launch_gemm<Tile<64, 1>>(stream, weights, input.batch.rows(), ScaledResidual{input, {}},
+                               StoreFloats{{}, output.projected, false});
       const unsigned blocks = divide_up(output.batch.rows() * output.layer.heads, kAnyHeadThreads);
       stream.launch(store_any_heads, {dim3(blocks, 3), kAnyHeadThreads}, output);
   }

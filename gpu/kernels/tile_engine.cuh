@@ -54,6 +54,31 @@ __device__ inline void copy_tile(uint32_t to, const Bf16* from, int bytes, uint3
 }
 __device__ inline void copies_issued(uint32_t /*barrier*/) {}
 
+// Two blocks that form a pair can share a copy: each fetches half, for both.
+__device__ inline void copy_for_pair(uint32_t to, const Bf16* from, int bytes, uint32_t barrier) {
+  if (threadIdx.x % 32 != 0) return;
+  const int offset = blockIdx.x % 2 * (bytes / 2);
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster "
+      "[%0], [%1], %2, [%3], %4;" ::"r"(to + offset),
+      "l"(from + offset / 2), "r"(bytes / 2), "r"(barrier), "h"(uint16_t{3})
+      : "memory");
+}
+// Lanes 0 and 1 call this, and each arrives in one block of the pair.
+__device__ inline void arrive_in_pair(uint32_t barrier) {
+  asm volatile(
+      "{.reg .b32 remote; mapa.shared::cluster.u32 remote, %0, %1;"
+      "mbarrier.arrive.shared::cluster.b64 _, [remote];}" ::"r"(barrier),
+      "r"(threadIdx.x % 32)
+      : "memory");
+}
+__device__ inline void sync_pair() {
+  asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+}
+__device__ inline void publish_barriers() {
+  asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+}
+
 // Makes this thread's writes to shared memory visible to the copy engine and the tensor cores.
 __device__ inline void publish_shared_writes() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
@@ -80,6 +105,11 @@ __device__ inline uint64_t descriptor(const Operand& operand) {
 #define WG_NAMES_96 WG_NAMES_64 ",%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49"
 #define WG_NAMES_128 WG_NAMES_96 ",%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63,%64,%65"
 #define WG_NAMES_160 WG_NAMES_128 ",%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79,%80,%81"
+#define WG_NAMES_256                                                                             \
+  WG_NAMES_160                                                                                   \
+  ",%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95,%96,%97,%98,%99,%100,%101,%102,%103" \
+  ",%104,%105,%106,%107,%108,%109,%110,%111,%112,%113,%114,%115,%116,%117,%118,%119,%120,%121"   \
+  ",%122,%123,%124,%125,%126,%127,%128,%129"
 #define WG_FOUR(i) "+f"(sums[i]), "+f"(sums[(i) + 1]), "+f"(sums[(i) + 2]), "+f"(sums[(i) + 3])
 #define WG_SIXTEEN(i) WG_FOUR(i), WG_FOUR((i) + 4), WG_FOUR((i) + 8), WG_FOUR((i) + 12)
 #define WG_SUMS_32 WG_SIXTEEN(0)
@@ -87,20 +117,27 @@ __device__ inline uint64_t descriptor(const Operand& operand) {
 #define WG_SUMS_96 WG_SUMS_64, WG_SIXTEEN(32)
 #define WG_SUMS_128 WG_SUMS_96, WG_SIXTEEN(48)
 #define WG_SUMS_160 WG_SUMS_128, WG_SIXTEEN(64)
-#define WG_PRODUCT(n)                                                                      \
-  if constexpr (kWidth == (n)) {                                                           \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.bf16.bf16 {" WG_NAMES_##n \
-                 "}, %0, %1, 1, 1, 1, 0, 0;"                                               \
-                 : "+l"(left), "+l"(right), WG_SUMS_##n);                                  \
+#define WG_SUMS_256 WG_SUMS_160, WG_SIXTEEN(80), WG_SIXTEEN(96), WG_SIXTEEN(112)
+#define WG_PRODUCT(n, types, options)                                                              \
+  if constexpr (kWidth == (n)) {                                                                   \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n types " {" WG_NAMES_##n "}, %0, %1" options \
+                 : "+l"(left), "+l"(right), WG_SUMS_##n);                                          \
   }
+#define WG_BF16(n) WG_PRODUCT(n, "k16.f32.bf16.bf16", ", 1, 1, 1, 0, 0;")
+#define WG_FP8(n) WG_PRODUCT(n, "k32.f32.e4m3.e4m3", ", 1, 1, 1;")
 
 // sums[64, kWidth] += a · bᵀ. Each warp has 16 rows, laid out as in warp_mma.
-template <int kWidth>
+template <int kWidth, bool kFp8>
 __device__ inline void add_product(float (&sums)[kWidth / 2], const Operand& a, const Operand& b) {
-  static_assert(kWidth % 32 == 0 && kWidth <= 160);
   uint64_t left = descriptor(a);
   uint64_t right = descriptor(b);
-  WG_PRODUCT(32) WG_PRODUCT(64) WG_PRODUCT(96) WG_PRODUCT(128) WG_PRODUCT(160)
+  if constexpr (kFp8) {
+    static_assert(kWidth == 64 || kWidth == 128 || kWidth == 256);
+    WG_FP8(64) WG_FP8(128) WG_FP8(256)
+  } else {
+    static_assert(kWidth % 32 == 0 && (kWidth <= 160 || kWidth == 256));
+    WG_BF16(32) WG_BF16(64) WG_BF16(96) WG_BF16(128) WG_BF16(160) WG_BF16(256)
+  }
 }
 
 #else
@@ -126,6 +163,12 @@ __device__ inline void copies_issued(uint32_t barrier) {
   asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(barrier) : "memory");
 }
 
+// Pairs and fp8 are never launched here.
+__device__ inline void copy_for_pair(uint32_t, const Bf16*, int, uint32_t) { __trap(); }
+__device__ inline void arrive_in_pair(uint32_t /*barrier*/) { __trap(); }
+__device__ inline void sync_pair() { __trap(); }
+
+__device__ inline void publish_barriers() {}
 __device__ inline void publish_shared_writes() {}
 __device__ inline void begin_products() {}
 __device__ inline void close_products() {}
@@ -142,8 +185,9 @@ __device__ inline uint32_t row_address(const Operand& operand, int row, int colu
          column_block * operand.column_step;
 }
 
-template <int kWidth>
+template <int kWidth, bool kFp8>
 __device__ inline void add_product(float (&sums)[kWidth / 2], const Operand& a, const Operand& b) {
+  if (kFp8) __trap();
   const int lane = threadIdx.x % 32;
   uint32_t left[4];
   load_matrices(left, row_address(a, threadIdx.x / 32 % 4 * 16 + lane % 16, lane / 16));
@@ -162,7 +206,7 @@ __device__ inline void add_product(float (&sums)[kWidth / 2], const Operand& a, 
 template <int kCount>
 __device__ inline void pin(float (&sums)[kCount]) {
 #pragma unroll
-  for (float& sum : sums) asm volatile("" : "+f"(sum)::"memory");
+  for (int i = 0; i < kCount; ++i) asm volatile("" : "+f"(sums[i])::"memory");
 }
 
 }  // namespace worldgen::gpu

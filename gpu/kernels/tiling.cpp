@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <optional>
 #include <stdexcept>
+#include <utility>
 #include <vector>
 
 #include "gpu/layouts.h"
@@ -34,11 +35,23 @@ double estimated_cycles(const GemmShape& shape, const Tiling& tiling, const Devi
   const int waves = divide_up(block_count(shape, tiling), limits.multiprocessors);
   const double width = tiling.tile.width;
   const double multiply = 4 * tiling.tile.warpgroups * std::max(width / 2, 16 + width / 4);
-  const double fetch = stage_bytes(shape, tiling) / 48.0;
-  const double load = tiling.rows * shape.resident_row_bytes / 16.0;
+  const int shared_rows = tiling.shared == Shared::kInput     ? tiling.rows
+                          : tiling.shared == Shared::kWeights ? tiling.tile.width
+                                                              : 0;
+  const double fetch = (stage_bytes(shape, tiling) - shared_rows * kPanelRowBytes / 2) / 48.0;
+  const double load = tiling.rows * shape.resident_row_bytes / 48.0;
   const double store = 8 * width;
   return waves * (1500 + load +
                   tiling.tiles_per_block * (shape.panels * std::max(multiply, fetch) + store));
+}
+
+// The blocks of a pair must have the same work, but for their rows or their columns.
+bool can_pair(const GemmShape& shape, const Tiling& tiling, const DeviceLimits& limits) {
+  if (tiling.shared == Shared::kNothing) return !tiling.tile.pairs;
+  const int columns = tiling.tile.width * tiling.tiles_per_block;
+  const int blocks = tiling.shared == Shared::kInput ? shape.columns / columns
+                                                     : divide_up(shape.rows, tiling.rows);
+  return tiling.tile.pairs && limits.hopper && shape.columns % columns == 0 && blocks % 2 == 0;
 }
 
 }  // namespace
@@ -55,7 +68,7 @@ int shared_bytes(const GemmShape& shape, const Tiling& tiling) {
 }
 
 int block_count(const GemmShape& shape, const Tiling& tiling) {
-  return divide_up(shape.rows, tiling.rows) *
+  return shape.splits * divide_up(shape.rows, tiling.rows) *
          divide_up(shape.columns, tiling.tile.width * tiling.tiles_per_block);
 }
 
@@ -69,12 +82,16 @@ Tiling choose_tiling(const GemmShape& shape, std::initializer_list<TileSize> com
          rows /= 2) {
       for (int per_block = 1; per_block <= tiles; ++per_block) {
         if (divide_up(tiles, divide_up(tiles, per_block)) != per_block) continue;  // uneven
-        for (const int budget : {limits.shared_bytes, limits.shared_bytes / 2 - 1024,
-                                 limits.shared_bytes / 3 - 1024}) {
-          const auto tiling = with_stages(shape, {tile, rows, per_block}, budget);
-          if (tiling &&
-              (budget == limits.shared_bytes || tiling->stages != candidates.back().stages))
-            candidates.push_back(*tiling);
+        for (const Shared shared : {Shared::kNothing, Shared::kInput, Shared::kWeights}) {
+          const Tiling bare{tile, rows, per_block, 0, false, shared};
+          if (!can_pair(shape, bare, limits)) continue;
+          int stages = 0;
+          for (const int budget : {limits.shared_bytes, limits.shared_bytes / 2 - 1024}) {
+            const auto tiling = with_stages(shape, bare, budget);
+            if (tiling && std::exchange(stages, tiling->stages) != tiling->stages) {
+              candidates.push_back(*tiling);
+            }
+          }
         }
       }
     }

@@ -9,18 +9,21 @@
 namespace worldgen::gpu {
 
 constexpr int kBarrierBytes = 1024;  // at the start of shared memory; keeps tiles aligned
-constexpr int kMaxStages = kBarrierBytes / 16;
+constexpr int kMaxStages = kBarrierBytes / 16 - 1;
 
-enum class InputKind { kStreamed, kNormed, kPixels };
+enum class InputKind { kStreamed, kResident, kPixels };
+enum class Shared { kNothing, kInput, kWeights };  // by a pair of blocks
 
 struct GemmShape {
-  int rows = 0, columns = 0, panels = 0;
+  int rows = 0, columns = 0;
+  int panels = 0, splits = 1;  // there are this many panels in each split
   InputKind input = InputKind::kStreamed;
   int resident_row_bytes = 0;  // shared memory that the input keeps for each row
 };
 
 struct TileSize {
   int width = 0, warpgroups = 0;
+  bool pairs = false;
 };
 
 struct Tiling {
@@ -29,6 +32,7 @@ struct Tiling {
   int tiles_per_block = 1;
   int stages = 0;
   bool staggered = false;
+  Shared shared = Shared::kNothing;
 };
 
 int resident_bytes(const GemmShape& shape, const Tiling& tiling);

@@ -1,6 +1,7 @@
 """The second family, on a tiny model that is laid out as the published ones are."""
 
 import json
+import re
 import shutil
 import struct
 from pathlib import Path
@@ -10,9 +11,8 @@ import pytest
 from program import DEVICE, ROOT, contents, display, needs_ffmpeg, probe, refused, run, summary
 from test_convert import call, inspect
 
-pytestmark = pytest.mark.skipif(DEVICE != "cpu", reason="the family runs on the CPU only")
-
 DATA = ROOT / "tests/data/waypoint"
+LEVELS, CLOSE = (1, 1e-4) if DEVICE == "cpu" else (7, 6e-2)  # the second on a range of 2
 MODEL = "--config ../waypoint/config.yaml"
 VAE = "../waypoint/vae/diffusion_pytorch_model.safetensors"
 
@@ -55,7 +55,7 @@ def test_a_picture_leads_to_the_original_last_frame():
     Path("keys.json").write_text(json.dumps(json.loads((DATA / "controls.json").read_text())[1:]))
     frames = render("--frames 84 --prompt seed.ppm --noise noise.npy --actions keys.json")
     assert frames.shape == (84, 135, 240, 3)
-    assert np.abs(display(frames[-1]).astype(int) - tensor("outputs", "last_frame")).max() <= 1
+    assert np.abs(display(frames[-1]).astype(int) - tensor("outputs", "last_frame")).max() <= LEVELS
     assert "22 latents" in refused(f"{MODEL} --frames 85 --noise noise.npy")
 
 
@@ -86,7 +86,7 @@ def test_leftover_frames_come_first():
 
 def test_a_version_1_state_still_resumes():
     frames = render("--frames 5 --resume ../waypoint/state-v1.safetensors --actions A")
-    assert np.abs(frames - render("--frames 12 --seed 3 --actions W,W,A")[7:]).max() < 1e-4
+    assert np.abs(frames - render("--frames 12 --seed 3 --actions W,W,A")[7:]).max() < CLOSE
 
 
 def test_every_form_of_actions_means_the_same():
@@ -115,7 +115,7 @@ def test_every_form_of_actions_means_the_same():
         ("--cfg 2", "--cfg"),
         ("--commit clean", "--commit"),
         ("--window 2", "--window"),
-        ("--device cuda", "lacks what this model needs: an autoencoder"),
+        ("--device cpu --dtype fp8", "cpu lacks it"),
         ("--actions 2*5", "unknown control '2'"),
         ("--actions W+", "unknown control ''"),
         ("--actions mouse(1", "expected mouse(X,Y)"),
@@ -164,12 +164,21 @@ def test_unequal_biases_get_a_warning():
 def test_memory_is_stated_before_it_is_taken():
     edit_config("18\nheight: 3\nwidth: 6", "16384\nheight: 128\nwidth: 128")
     edit_config("local_window: 4", "local_window: 65536")
-    assert "GB of memory on the CPU (weights" in refused(f"{MODEL} --frames 4 -o a.npy")
+    assert re.search(r"GB of memory on the .* \(weights", refused(f"{MODEL} --frames 4 -o a.npy"))
 
 
-def test_auto_takes_the_cpu_and_says_why():
-    message = run(f"{MODEL} --frames 1 -o a.npy --device auto").stderr
-    assert "using cpu" in message and "the CUDA back end lacks" in message
+def test_auto_takes_the_cpu_for_other_heads_and_says_why():
+    edit_config("d_model: 128", "d_model: 192")
+    message = run(f"bench {MODEL} --random-weights --seconds 0 --device auto").stderr
+    assert "using cpu" in message and "head sizes other than" in message
+
+
+@pytest.mark.skipif(DEVICE == "cpu", reason="needs a GPU")
+@pytest.mark.parametrize("saver", ["cpu", DEVICE])
+def test_a_state_moves_between_devices(saver):
+    render(f"--frames 44 --save-state s --device {saver}")
+    first, second = (render(f"--frames 4 --resume s --device {name}") for name in (DEVICE, "cpu"))
+    assert np.abs(first - second).max() < CLOSE
 
 
 def test_a_batch_equals_single_renders():

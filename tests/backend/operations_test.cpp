@@ -127,28 +127,17 @@ void check_against_twins(const TestShape& shape) {
 }
 
 // Odd sizes, a group of three, and a first layer on the strided ring.
-void check_waypoint_against_twins() {
-  const waypoint::Spec spec = {.height = 3,
-                               .width = 5,
-                               .channels = 3,
-                               .d_model = 288,
-                               .n_layers = 3,
-                               .mlp_ratio = 1,
-                               .n_heads = 6,
-                               .n_kv_heads = 2,
-                               .local_window = 3,
-                               .global_window = 8,
-                               .global_pinned_dilation = 2,
-                               .global_attn_period = 2,
-                               .n_buttons = 40,
-                               .ctrl_conditioning_period = 2,
-                               .base_fps = 15,
-                               .inference_fps = 30,
-                               .scheduler_sigmas = {1, 0.5, 0}};
-  static const auto model = waypoint::build_model(spec, waypoint::formula_weights(spec));
-  Scene scene(model, 0, {2, 1, Commit::kClean});
-  for (const int64_t frame : {0, 3, 8, 1'000'001}) scene.add_world(frame, scene.lanes.size());
-  TwinCheck(scene, "waypoint", 1);
+waypoint::Spec odd_waypoint(int head_size) {
+  return {.height = 3, .width = 5, .channels = 3, .d_model = 6 * head_size, .n_layers = 3, .mlp_ratio = 1,
+          .n_heads = 6, .n_kv_heads = 2, .local_window = 3, .global_window = 8, .global_pinned_dilation = 2,
+          .global_attn_period = 2, .n_buttons = 40, .ctrl_conditioning_period = 2, .base_fps = 15,
+          .inference_fps = 30, .scheduler_sigmas = {1, 0.5, 0}};
+}
+
+void check_waypoint_against_twins(const waypoint::Spec& spec, const std::vector<int64_t>& frames = {0, 3, 8, 1'000'001}) {
+  Scene scene(waypoint::build_model(spec, waypoint::formula_weights(spec)), 0, {2, 1, Commit::kClean});
+  for (const int64_t frame : frames) scene.add_world(frame, scene.lanes.size());
+  TwinCheck(scene, fmt::format("waypoint-{}x{}", spec.tokens(), spec.d_model), 1);
 }
 
 std::vector<float> step_values(Scene& scene, const StepBatch& batch) {
@@ -157,6 +146,26 @@ std::vector<float> step_values(Scene& scene, const StepBatch& batch) {
 }
 
 TEST_CASE("operations match their twins") { for_each_shape(Size::kExtreme, check_against_twins); }
+
+TEST_CASE("waypoint: operations match their twins") {
+  for (const int head_size : {32, 64}) check_waypoint_against_twins(odd_waypoint(head_size));
+}
+
+// These sizes reach both forms of wide attention, and split products.
+TEST_CASE("waypoint: large frames match their twins" * doctest::test_suite("cuda")) {
+  waypoint::Spec spec = odd_waypoint(64);
+  spec.height = 8;
+  spec.width = 16;
+  spec.global_window = 18;
+  check_waypoint_against_twins(spec, {0, 1, 1'000'001});
+  if (options().quick) return;
+  spec.height = 32;
+  spec.n_layers = 1;
+  spec.n_heads = 32;
+  spec.n_kv_heads = 4;
+  spec.d_model = 2048;
+  check_waypoint_against_twins(spec, {3});
+}
 
 TEST_CASE("operations match their twins over a clip") {
   for_each_shape(Size::kSmall, [](const TestShape& shape) {
@@ -185,7 +194,7 @@ TEST_CASE("operations match their twins with every instruction set" * doctest::t
       INFO(shape.name);
       if (shape.size == Size::kSmall) check_against_twins(shape);
     }
-    check_waypoint_against_twins();
+    check_waypoint_against_twins(odd_waypoint(48));
   }
 }
 

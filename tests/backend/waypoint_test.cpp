@@ -1,5 +1,4 @@
-// Waypoint-1.5 against the original code's outputs. Nothing here is particular to the CPU but the
-// suite, which keeps these cases from a back end that refuses the family.
+// Waypoint-1.5 against the original code's outputs.
 
 #include <doctest/doctest.h>
 #include <fmt/format.h>
@@ -8,9 +7,11 @@
 #include <cmath>
 #include <deque>
 #include <filesystem>
+#include <optional>
 #include <string>
 
 #include "core/error.h"
+#include "core/memory_check.h"
 #include "core/pixels.h"
 #include "core/waypoint/autoencoder.h"
 #include "core/waypoint/conditioning.h"
@@ -176,12 +177,25 @@ TEST_CASE("waypoint: the published constants") {
   }
 }
 
-TEST_CASE("waypoint: the CUDA back end names what it lacks") {
-  CHECK_THROWS_WITH(gpu::check_supported(tiny().model()->program()),
-                    doctest::Contains("an autoencoder, keyboard and mouse controls, grouped"));
+TEST_CASE("waypoint: what a GPU needs is known before anything is allocated") {
+  const Program& program = tiny().model()->program();
+  CHECK_NOTHROW(gpu::check_supported(program, gpu::Precision::kFp8));
+  Program other = program;
+  other.head_size = 48;
+  CHECK_THROWS_WITH(gpu::check_supported(other), doctest::Contains("head sizes other than"));
+
+  MemoryUse needed = gpu::footprint_of(program, gpu::Precision::kBf16);
+  // Four layers' keys and values, in 4 slots of 18 tokens of 64 features.
+  CHECK(needed.caches == 2 * (4 * 2 * 4 * 18 * 64 + gpu::codec_memory_size(*program.codec)));
+  // fp8 saves a byte for each weight of the projection to 256 features, and of the MLP.
+  CHECK(needed.weights - gpu::footprint_of(program, gpu::Precision::kFp8).weights == 4 * 3 * 128 * 256);
+  needed.available = needed.weights + needed.caches + needed.scratch;
+  CHECK_NOTHROW(check_memory(needed, "a GPU"));
+  needed.weights += 2'000'000'000;
+  CHECK_THROWS_WITH(check_memory(needed, "a GPU"), doctest::Contains("GB of memory on a GPU (weights 2.00"));
 }
 
-TEST_CASE("waypoint: the first pass's intermediates" * doctest::test_suite("cpu")) {
+TEST_CASE("waypoint: the first pass's intermediates") {
   const Model& model = *tiny().model();
   const Program& program = model.program();
   const TensorMap expected = golden("first_pass");
@@ -242,8 +256,7 @@ TEST_CASE("waypoint: the first pass's intermediates" * doctest::test_suite("cpu"
   check("block1.v", heads(values, false));
 }
 
-TEST_CASE("waypoint: a rollout from a picture" * doctest::test_suite("cpu")) {
-  Engine engine = make_engine(tiny().model());
+void check_rollout(Engine engine, double tolerance) {
   World world(engine, 0, kSampling);
   const TensorMap inputs = golden("inputs"), outputs = golden("outputs");
   const Floats noise = channels_last(inputs.at("noise"));
@@ -260,12 +273,30 @@ TEST_CASE("waypoint: a rollout from a picture" * doctest::test_suite("cpu")) {
     step = next_step(engine, world, reading(frame), std::span(noise).subspan(frame * size, size));
     append(latents, step.latent);
   }
-  check_close("latents", latents, expected);
+  check_close("latents", latents, expected, tolerance);
   check_close("last frame", Floats(step.last_frame.begin(), step.last_frame.end()),
-              outputs.at("last_frame").floats(), options().cuda ? frame_tolerance() : 1.5 / 255);
+              outputs.at("last_frame").floats(), options().cuda ? tolerance : 1.5 / 255);
 }
 
-TEST_CASE("waypoint: the autoencoder alone" * doctest::test_suite("cpu")) {
+TEST_CASE("waypoint: a rollout from a picture") {
+  check_rollout(make_engine(tiny().model()), frame_tolerance());
+}
+
+TEST_CASE("waypoint: values are left out only when nobody needs them") {
+  Engine engine = make_engine(tiny().model());
+  World with(engine, 1, kSampling), without(engine, 1, kSampling);
+  const Step expected = next_step(engine, with, reading(1));
+  Step step;
+  const StepRequest request = {&without, reading(1), {}, false};
+  engine.step({&request, 1}, [&](size_t, const FrameView& frame) {
+    CHECK_FALSE(frame.spoiled);
+    step.take(frame);
+  });
+  CHECK(step.video.empty() == options().cuda);
+  CHECK(step.last_frame == expected.last_frame);
+}
+
+TEST_CASE("waypoint: the autoencoder alone") {
   const TensorMap data = golden("vae_io");
   CodecRig rig({2, 3, 8}, {32, 48, 3});
   const Floats video = video_of_bytes(data.at("encode_in"));
@@ -281,7 +312,7 @@ TEST_CASE("waypoint: the autoencoder alone" * doctest::test_suite("cpu")) {
   check_close("decoder", decoded, channels_last(data.at("decode_out")));
 }
 
-TEST_CASE("waypoint: the codec matches its twin" * doctest::test_suite("cpu")) {
+TEST_CASE("waypoint: the codec matches its twin") {
   CodecRig rig({3, 1, 8}, {61, 13, 3});  // enlarged one way and shrunk the other
   CodecTwin twin = {*rig.program.codec};
   const auto check = [](const Floats& actual, const Values& expected) {
@@ -296,7 +327,7 @@ TEST_CASE("waypoint: the codec matches its twin" * doctest::test_suite("cpu")) {
   }
 }
 
-TEST_CASE("waypoint: a million latents change no distance" * doctest::test_suite("cpu")) {
+TEST_CASE("waypoint: a million latents change no distance") {
   const Model& model = *tiny().model();
   const std::unique_ptr<Backend> backend = make_backend(model.program());
   const ScheduleId schedule = backend->add_schedule(model.generation_schedule(4, Commit::kClean));
@@ -315,10 +346,8 @@ TEST_CASE("waypoint: a million latents change no distance" * doctest::test_suite
   check_close("a million latents on", rollout(1'000'003), rollout(0), operation_tolerance());
 }
 
-TEST_CASE("waypoint: batches, threads, states and resets change no bit" *
-          doctest::test_suite("cpu")) {
+void check_invariance(Engine alone, Engine together) {
   constexpr size_t kWorlds = 3, kSteps = 11;
-  Engine alone = make_engine(tiny().model(), 1), together = make_engine(tiny().model(), 2);
   const Floats clip = random_values(2 * alone.model().program().codec->video.size(), 5);
   const std::vector<Action> prompted = {reading(3), reading(4)};
   std::deque<World> singles, members;
@@ -355,14 +384,40 @@ TEST_CASE("waypoint: batches, threads, states and resets change no bit" *
   CHECK_THROWS_AS(members[0].set_sampling({4, 2, Commit::kClean}), InputError);
 }
 
-// It takes minutes and 3 GB on a CPU, so it runs only with --no-skip.
-TEST_CASE("waypoint: the full-size model" * doctest::skip()) {
+TEST_CASE("waypoint: batches, threads, states and resets change no bit") {
+  check_invariance(make_engine(tiny().model(), 1), make_engine(tiny().model(), 2));
+}
+
+// e4m3 has 16 times the rounding error of bf16.
+constexpr double kFp8Tolerance = 0.15;
+
+std::optional<Engine> fp8_engine(const std::shared_ptr<const Model>& model) {
+  try {
+    return Engine(model, gpu::make_backend(model->program(), 0, gpu::Precision::kFp8));
+  } catch (const gpu::Unavailable& reason) {
+    fmt::print("skipped: {}\n", reason.what());
+    return std::nullopt;
+  }
+}
+
+TEST_CASE("waypoint: fp8 stays close, and batches change no bit" * doctest::test_suite("cuda")) {
+  std::optional<Engine> engine = fp8_engine(tiny().model());
+  if (!engine) return;
+  check_rollout(std::move(*engine), kFp8Tolerance);
+  check_invariance(fp8_engine(tiny().model()).value(), fp8_engine(tiny().model()).value());
+}
+
+std::shared_ptr<const Model> full_size_model() {
   io::Config config = io::read_config("configs/waypoint-1.5-360p.yaml");
   waypoint::Spec spec = std::get<waypoint::Spec>(config.model->spec);
   spec.auto_aspect_ratio = false;  // the expected pixels are not resized
   config.model = std::make_shared<io::ModelSection>(io::ModelSection{spec});
   config.checkpoint.reset();
-  Engine engine = make_engine(io::LoadedModel(config, {{}, {}, true}).model());
+  return io::LoadedModel(config, {{}, {}, true}).model();
+}
+
+// Returns the latents.
+Floats check_full_size(Engine& engine, double tolerance) {
   World world(engine, 0, kSampling);
   Floats latents;
   Step step;
@@ -380,8 +435,36 @@ TEST_CASE("waypoint: the full-size model" * doctest::skip()) {
     if (x % 13 == 0 && y % 13 == 0) pixels.push_back((step.video[i] + 1) / 2);
   }
   const TensorMap expected = golden("full360");
-  check_close("full-size latents", latents, channels_last(expected.at("latents")));
-  check_close("full-size pixels", pixels, channels_last(expected.at("pixels")));
+  check_close("full-size latents", latents, channels_last(expected.at("latents")), tolerance);
+  check_close("full-size pixels", pixels, channels_last(expected.at("pixels")), tolerance);
+  return latents;
+}
+
+// A batch changes the tiles of these large layers, which the tiny model cannot show.
+void check_full_size_batch(Engine& engine) {
+  World single(engine, 2, kSampling);
+  std::deque<World> worlds;
+  std::vector<StepRequest> requests;
+  for (size_t i = 0; i < 3; ++i) requests.push_back({&worlds.emplace_back(engine, i, kSampling), reading(i)});
+  for (int frame = 0; frame < 3; ++frame) {
+    std::vector<Step> steps(worlds.size());
+    engine.step(requests, [&](size_t i, const FrameView& view) { steps[i].take(view); });
+    CHECK(same_bits(steps[2].video, next_step(engine, single, reading(2)).video));
+  }
+}
+
+// It takes minutes and 3 GB on a CPU, so it runs only with --no-skip.
+TEST_CASE("waypoint: the full-size model" * doctest::skip()) {
+  const std::shared_ptr<const Model> model = full_size_model();
+  Engine engine = make_engine(model);
+  const Floats latents = check_full_size(engine, frame_tolerance());
+  if (!options().cuda) return;
+  check_full_size_batch(engine);
+  if (std::optional<Engine> fp8 = fp8_engine(model)) {
+    const double error = error_between(check_full_size(*fp8, kFp8Tolerance), latents).norm;
+    fmt::print("waypoint fp8 against bf16, by norm: {:.1e}\n", error);
+    check_full_size_batch(*fp8);
+  }
 }
 
 }  // namespace

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <fmt/format.h>
+
+#include <string_view>
+
+#include "core/backend.h"
+#include "core/error.h"
+
+namespace worldgen {
+
+// Throws InputError, with what one world needs, if that is more than is available.
+inline void check_memory(const MemoryUse& use, std::string_view device) {
+  const size_t total = use.weights + use.caches + use.scratch;
+  if (total <= use.available) return;
+  const auto gb = [](size_t bytes) { return static_cast<double>(bytes) / 1e9; };
+  throw InputError(fmt::format(
+      "this model needs {:.2f} GB of memory on {} (weights {:.2f}, cache {:.2f}, scratch "
+      "{:.2f}), but {:.2f} GB is free",
+      gb(total), device, gb(use.weights), gb(use.caches), gb(use.scratch), gb(use.available)));
+}
+
+}  // namespace worldgen
