@@ -117,24 +117,13 @@ class NarrowCompiler {
   BufferId sums_ = 0;
 };
 
-// Memory is idle during the small products between two attentions, so the next ring may come to L2
-// then, or as much of it as will stay there.
-int keys_ahead(const LayerView& layer, const LayerView& next, const Batch& batch) {
-  constexpr int64_t kAheadBytes = 16 << 20;
-  if (next.ring != layer.ring) return 0;
-  const int64_t key_bytes = int64_t{4} * layer.width() * batch.lane_count;
-  return static_cast<int>(kAheadBytes / key_bytes);
-}
-
 }  // namespace
 
 Launch compile(const Compiler& c, const Attend& operation) {
-  const int next_layer = (operation.layer + 1) % static_cast<int>(c.program.layers.size());
-  return [=, layer = c.caches.layer(operation.layer), next = c.caches.layer(next_layer)](
-             const DevicePass& /*pass*/, const Batch& batch) {
+  return [=, layer = c.caches.layer(operation.layer)](const DevicePass& /*pass*/, const Batch& batch) {
     launch_attention(c.stream,
                      {c.workspace.panels(operation.queries), c.workspace.panels(operation.output),
-                      layer, batch, next.keys, next.values, keys_ahead(layer, next, batch)});
+                      layer, batch});
   };
 }
 

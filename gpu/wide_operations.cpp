@@ -40,7 +40,7 @@ int split_count(const WideLayer& layer, int tokens) {
 
 // The first panels of each split.
 Lookahead first_weights(const WideLayer& layer) {
-  constexpr size_t kAheadBytes = 8 << 20;
+  constexpr size_t kAheadBytes = 2 << 20;
   const Weights& weights = layer.weights;
   const size_t split_bytes =
       static_cast<size_t>(weights.matrix.rows) * kPanelRowBytes * weights.panels / layer.splits;

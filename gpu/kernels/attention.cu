@@ -3,16 +3,16 @@
 // The visible keys are cut into chunks of 32, which are dealt in turn to a fixed number of warps.
 // A warp streams its chunks through its own part of shared memory and keeps a running result for
 // the block's queries; at the end the warps' results are merged in order. A batch may change how
-// many queries a block takes, but never which keys are summed together.
+// many queries and heads a block takes, but never which keys are summed together. The stream of
+// chunks runs on from one head into the next, so memory stays busy while results are merged.
 //
 // Small heads make exponentials the scarce unit, so some are polynomials and little else is spent
 // on a score. bf16 has the exponent range of fp32, so a weight is first taken as exp2(score), with
 // no maximum. A query whose weights near either end of that range is done again with an online one.
 
-#include <algorithm>
-
 #include "gpu/kernels/heads.cuh"
 #include "gpu/kernels/launches.h"
+#include "gpu/kernels/tiling.h"
 
 namespace worldgen::gpu {
 namespace {
@@ -23,26 +23,22 @@ constexpr float kLargestWeightSum = 0x1p90F;
 template <int kHeadSize>
 struct Chunk {
   static constexpr int kWarps = kHeadSize == 64 ? 4 : 8;
-  static constexpr int kPolynomials = kHeadSize == 16 ? 2 : 1;  // of a thread's 8 weights in a row
+  static constexpr int kPolynomials = 1;  // of a thread's 8 weights in a row
   static constexpr int kPieces = kHeadSize / 8;  // of 16 bytes, in a key
   static constexpr int kKeyBytes = kChunkKeys * kHeadSize * 2;
   static constexpr int kBytes = 2 * kKeyBytes;  // keys, then values
 
   // Permuted so that eight keys' pieces fall in different banks. Heads of 64 lie so in the ring.
-  __device__ static uint32_t offset(int key, int piece) {
+  __device__ static uint32_t offset(unsigned key, unsigned piece) {
     return (key * kPieces + (piece ^ (key * kPieces / 8 % kPieces))) * 16;
   }
 
-  __device__ static uint32_t first_piece() {
-    const int piece = threadIdx.x % 32;
-    return kHeadSize == 64 ? 16 * piece : offset(piece / kPieces, piece % kPieces);
-  }
-
-  // The three addresses are those of this thread's first piece. Keys past `key_count` become zeros,
-  // since the ring holds anything there.
+  // From this thread's first pieces. Keys past `key_count` become zeros, since the ring holds anything there.
   __device__ static void fetch(uint32_t to, const Bf16* keys, const Bf16* values, int key_count) {
     constexpr int kKeysPerRound = 32 / kPieces;
-    const int first_key = threadIdx.x % 32 / kPieces;
+    const unsigned piece = threadIdx.x % 32;
+    const int first_key = piece / kPieces;
+    to += kHeadSize == 64 ? 16 * piece : offset(first_key, piece % kPieces);
 #pragma unroll
     for (int round = 0; round < kPieces; ++round) {
       const bool present = round * kKeysPerRound + first_key < key_count;
@@ -56,16 +52,16 @@ struct Chunk {
   uint32_t values[2][kHeadSize / 16][4];
 
   __device__ explicit Chunk(uint32_t from) {
-    const int lane = threadIdx.x % 32;
+    const unsigned lane = threadIdx.x % 32;
+    const uint32_t key = offset(lane / 16 * 8 + lane % 8, lane / 8 % 2);
+    const uint32_t value = offset(lane % 16, lane / 16);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
 #pragma unroll
       for (int step = 0; step < kHeadSize / 16; ++step) {
-        load_matrices(keys[half][step],
-                      from + offset(16 * half + lane / 16 * 8 + lane % 8, 2 * step + lane / 8 % 2));
-        load_matrices_transposed(
-            values[half][step],
-            from + kKeyBytes + offset(16 * half + lane % 16, 2 * step + lane / 16));
+        const uint32_t start = from + half * kKeyBytes / 2;
+        load_matrices(keys[half][step], start + (key ^ 32 * step));
+        load_matrices_transposed(values[half][step], start + kKeyBytes + (value ^ 32 * step));
       }
     }
   }
@@ -82,17 +78,25 @@ struct QueryTile {
   float maximum[2];  // of scores, in powers of two
   float weight[2];   // this thread's share
 
-  __device__ void load(const Attention& job, int first_row, int row_count) {
-#pragma unroll
-    for (int i = 0; i < kHeadSize / 2; ++i) sums[i] = maximum[i % 2] = weight[i % 2] = 0;
-    const int lane = threadIdx.x % 32;
+  __device__ void load(const Attention& job, int head, int first_row, int row_count, int first_below = 0) {
+    const int row = threadIdx.x % 32 / 4;
 #pragma unroll
     for (int i = 0; i < kHeadSize / 4; ++i) {
-      const int row = lane / 4 + i % 2 * 8;
-      const int column = blockIdx.y * kHeadSize + i / 2 * 8 + lane % 4 * 2;
-      const float2 pair = row < row_count ? load_pair(job.queries.at(first_row + row, column)) : float2{};
-      queries[i / 4][i % 4] =
-          pack_bf16(pair.x * job.layer.logit_scale, pair.y * job.layer.logit_scale);
+      // Rows that are 8 apart are permuted alike.
+      const int below = first_below + i % 2 * 8;
+      const Bf16* pair = job.queries.at(first_row + row, head * kHeadSize + i / 2 * 8 + threadIdx.x % 4 * 2) + below * kPanelColumns;
+      queries[i / 4][i % 4] = row < row_count - below ? *reinterpret_cast<const uint32_t*>(pair) : 0;
+    }
+  }
+
+  __device__ void start(float scale) {
+#pragma unroll
+    for (int i = 0; i < kHeadSize / 2; ++i) sums[i] = maximum[i % 2] = weight[i % 2] = 0;
+    if (scale == 1) return;
+#pragma unroll
+    for (int i = 0; i < kHeadSize / 4; ++i) {
+      const float2 pair = unpack_pair(queries[i / 4][i % 4]);
+      queries[i / 4][i % 4] = pack_bf16(pair.x * scale, pair.y * scale);
     }
   }
 
@@ -199,148 +203,193 @@ __device__ Octet merge_warps(const float* results, int warp_floats, int feature)
   return merged * __fdividef(1, weight);
 }
 
-// A block takes kHalves · 8 queries. A warp's results reuse its stages, and leave one free.
+// A block takes kHalves · 8 queries. Each warp has its stages, and then its results.
 template <int kSize, int kHalfTiles, int kStageCount, int kBlocks>
 struct Plan {
   static constexpr int kHeadSize = kSize, kHalves = kHalfTiles, kStages = kStageCount;
   static constexpr int kBlocksAtOnce = kBlocks;  // on a multiprocessor
   using Keys = Chunk<kHeadSize>;
   using Tile = QueryTile<kHeadSize>;
-  static constexpr int kKeyStride = Keys::kWarps * kChunkKeys;
-  static constexpr int kResultBytes = 8 * kHalves * Tile::kResultFloats * 4;
-  static constexpr int kWarpBytes =
-      std::max(kStages, divide_up(kResultBytes, Keys::kBytes) + 1) * Keys::kBytes;
+  static constexpr int kStageBytes = kStages * Keys::kBytes;
+  static constexpr int kWarpBytes = kStageBytes + 8 * kHalves * Tile::kResultFloats * 4;
 };
 
-// One warp's view of one head's ring.
-template <int kHeadSize>
-struct WarpRing {
-  const Bf16* keys;  // at this thread's first piece
-  size_t values_offset;
-  int key_count, first_key;
+struct HeadRuns : Attention {
+  int heads_per_block;  // 1 where queries are grouped
+};
 
-  __device__ void fetch(uint32_t stage, int key) const {
-    if (key >= key_count) return;
-    const Bf16* source = keys + key * kHeadSize;
-    Chunk<kHeadSize>::fetch(stage + Chunk<kHeadSize>::first_piece(), source, source + values_offset,
-                            key_count - key);
+// Walks over one warp's chunks of a run of heads.
+template <int kHeadSize>
+struct ChunkCursor {
+  static constexpr int kKeyStride = Chunk<kHeadSize>::kWarps * kChunkKeys;
+  const Bf16* start;  // this thread's first piece of the first head's keys
+  int span;           // the keys from there to the end of a head
+  int heads;
+  unsigned offset = 0;  // from `start`
+  int keys_left = 0, heads_left = 0;
+
+  __device__ void seek(const LayerView& layer, int head) {
+    offset = head * layer.ring_tokens * kHeadSize;
+    keys_left = span;
+    heads_left = span > 0 ? heads - head : 0;
+  }
+  __device__ void fetch(const LayerView& layer, uint32_t stage) const {
+    if (heads_left <= 0) return;
+    Chunk<kHeadSize>::fetch(stage, start + offset, start + offset + (layer.values - layer.keys), keys_left);
+  }
+  __device__ void advance(const LayerView& layer) {
+    offset += kKeyStride * kHeadSize;
+    if ((keys_left -= kKeyStride) > 0) return;
+    offset += (layer.ring_tokens - span + keys_left) * kHeadSize;
+    keys_left = span;
+    --heads_left;
   }
 };
 
 // Replaces the results of the rows that have a bit in `unsafe_rows`. Rare, so it is kept simple.
 template <int kHeadSize>
-__device__ __noinline__ void redo_online(const Attention& job, WarpRing<kHeadSize> ring,
+__device__ __noinline__ void redo_online(const Attention& job, ChunkCursor<kHeadSize> at, int first_head, int head,
                                          int first_row, int row_count, uint32_t unsafe_rows,
                                          float* results, uint32_t stage) {
   QueryTile<kHeadSize> tile;
-  tile.load(job, first_row, row_count);
+  tile.load(job, first_head + head, first_row, row_count);
+  tile.start(job.layer.logit_scale);
   tile.maximum[0] = tile.maximum[1] = -INFINITY;
-  for (int key = ring.first_key; key < ring.key_count; key += Chunk<kHeadSize>::kWarps * kChunkKeys) {
+  await_copy_groups<0>();
+  at.heads = head + 1;
+  for (at.seek(job.layer, head); at.heads_left > 0; at.advance(job.layer)) {
     __syncwarp();
-    ring.fetch(stage, key);
+    at.fetch(job.layer, stage);
     close_copy_group();
     await_copy_groups<0>();
     __syncwarp();
-    tile.template add<true>(Chunk<kHeadSize>(stage), ring.key_count - key, true);
+    tile.template add<true>(Chunk<kHeadSize>(stage), at.keys_left, true);
   }
   tile.store(results, 0, (unsafe_rows & 1) != 0);
   tile.store(results, 1, (unsafe_rows & 2) != 0);
 }
 
-// blockIdx is (run of queries, head, lane).
+// One warp's part of a block.
 template <typename Plan>
-__global__ void __launch_bounds__(32 * Plan::Keys::kWarps, Plan::kBlocksAtOnce)
-    attend(const __grid_constant__ Attention job) {
+struct WarpWork {
   using Keys = typename Plan::Keys;
   using Tile = typename Plan::Tile;
-  constexpr int kHeadSize = Plan::kHeadSize, kStages = Plan::kStages;
-  constexpr int kTiles = divide_up(Plan::kHalves, 2);
+  static constexpr int kTiles = divide_up(Plan::kHalves, 2);
+
+  const Attention& job;
+  int first_head, first_row, row_count;
+  uint32_t stages;
+  ChunkCursor<Plan::kHeadSize> ahead;
+  int stage;
+
+  // Starts the stream at a head, with those chunks for which `wanted(keys left)` holds.
+  template <typename Wanted>
+  __device__ void fill_stages(int head, bool closes, const Wanted& wanted) {
+    ahead.seek(job.layer, head);
+    stage = 0;
+#pragma unroll
+    for (int i = 0; i < Plan::kStages; ++i, ahead.advance(job.layer)) {
+      if (wanted(ahead.keys_left)) ahead.fetch(job.layer, stages + i * Keys::kBytes);
+      if (closes) close_copy_group();
+    }
+  }
+
+  __device__ void load_queries(Tile (&tiles)[kTiles], int head) const {
+#pragma unroll
+    for (int i = 0; i < kTiles; ++i) tiles[i].load(job, first_head + head, first_row, row_count, 16 * i);
+  }
+
+  __device__ void add_chunks(Tile (&tiles)[kTiles]) {
+#pragma unroll
+    for (int i = 0; i < kTiles; ++i) tiles[i].start(job.layer.logit_scale);
+    for (int left = ahead.span; left > 0; left -= ahead.kKeyStride) {
+      await_copy_groups<Plan::kStages - 1>();
+      __syncwarp();
+      const Keys chunk(stages + stage * Keys::kBytes);
+      __syncwarp();
+      ahead.fetch(job.layer, stages + stage * Keys::kBytes);
+      ahead.advance(job.layer);
+      close_copy_group();
+      stage = stage + 1 == Plan::kStages ? 0 : stage + 1;
+      const auto add = [&](int key_count) {
+#pragma unroll
+        for (int i = 0; i < kTiles; ++i) {
+          tiles[i].template add<false>(chunk, key_count, 2 * i + 1 < Plan::kHalves);
+        }
+      };
+      left >= kChunkKeys ? add(kChunkKeys) : add(left);
+    }
+  }
+
+  __device__ void store(const Tile (&tiles)[kTiles], int head, float* results) {
+    uint32_t unsafe_rows = 0;
+#pragma unroll
+    for (int half = 0; half < Plan::kHalves; ++half) {
+      const bool unsafe = tiles[half / 2].store(results + half / 2 * 16 * Tile::kResultFloats, half % 2);
+      unsafe_rows |= uint32_t{unsafe} << half;
+    }
+    if (!__any_sync(kWholeWarp, unsafe_rows != 0)) return;
+#pragma unroll 1
+    for (int row = 0; row < row_count; row += 16, unsafe_rows >>= 2) {
+      if (!__any_sync(kWholeWarp, (unsafe_rows & 3) != 0)) continue;
+      redo_online(job, ahead, first_head, head, first_row + row, row_count - row, unsafe_rows,
+                  results + row * Tile::kResultFloats, stages);
+    }
+    await_copy_groups<0>();
+    __syncwarp();
+    fill_stages(head + 1, true, [](int /*left*/) { return true; });  // redoing took a stage
+  }
+};
+
+// blockIdx is (run of queries, run of heads, lane).
+template <typename Plan>
+__global__ void __launch_bounds__(32 * Plan::Keys::kWarps, Plan::kBlocksAtOnce)
+    attend(const __grid_constant__ HeadRuns job) {
+  using Keys = typename Plan::Keys;
+  using Tile = typename Plan::Tile;
+  constexpr int kHeadSize = Plan::kHeadSize, kThreads = 32 * Keys::kWarps;
   extern __shared__ __align__(1024) unsigned char shared[];
   release_next_kernel();
 
-  const LayerView& layer = job.layer;
   const Lane& lane = job.batch.lanes[blockIdx.z];
   if (lane.cache == nullptr) return await_inputs();
   const int tokens = job.batch.tokens;
-  const RingView view = lane.rings[layer.ring];
-  const int warp = __shfl_sync(kWholeWarp, threadIdx.x / 32, 0);
-  const Bf16* head = lane.cache + layer.at(blockIdx.y / layer.query_group, 0);
-  const WarpRing<kHeadSize> ring{head + layer.keys + threadIdx.x % 32 * 8, layer.values - layer.keys,
-                                 view.visible_slots * tokens, warp * kChunkKeys};
-  const uint32_t stages = shared_address(shared) + warp * Plan::kWarpBytes;
-
-  // Past frames are fetched before this one is projected.
-  const auto is_past = [&](int key) {
-    const int fresh = view.write_slot * tokens;
-    return !lane.continues_clip && (key + kChunkKeys <= fresh || key >= fresh + tokens);
-  };
-  uint32_t fetched = 0;
-#pragma unroll
-  for (int stage = 0; stage < kStages; ++stage) {
-    const int key = ring.first_key + stage * Plan::kKeyStride;
-    if (is_past(key)) {
-      ring.fetch(stages + stage * Keys::kBytes, key);
-      fetched |= 1U << stage;
-    }
-  }
-  await_inputs();
-#pragma unroll
-  for (int stage = 0; stage < kStages; ++stage) {
-    if ((fetched >> stage & 1) == 0) {
-      ring.fetch(stages + stage * Keys::kBytes, ring.first_key + stage * Plan::kKeyStride);
-    }
-    close_copy_group();
-  }
-
+  const RingView view = lane.rings[job.layer.ring];
+  const int warp = warp_uniform(threadIdx.x / 32);
   const int first_token = blockIdx.x * Plan::kHalves * 8;
-  const int first_row = blockIdx.z * tokens + first_token;
-  const int row_count = min(tokens - first_token, Plan::kHalves * 8);
-  Tile tiles[kTiles];
-#pragma unroll
-  for (int tile = 0; tile < kTiles; ++tile) {
-    tiles[tile].load(job, first_row + 16 * tile, row_count - 16 * tile);
-  }
-  int stage = 0;
-  for (int key = ring.first_key; key < ring.key_count; key += Plan::kKeyStride) {
-    await_copy_groups<kStages - 1>();
-    __syncwarp();
-    const Keys chunk(stages + stage * Keys::kBytes);
-    __syncwarp();
-    ring.fetch(stages + stage * Keys::kBytes, key + kStages * Plan::kKeyStride);
-    close_copy_group();
-    stage = stage + 1 == kStages ? 0 : stage + 1;
-    const auto add = [&](int key_count) {
-#pragma unroll
-      for (int tile = 0; tile < kTiles; ++tile) {
-        tiles[tile].template add<false>(chunk, key_count, 2 * tile + 1 < Plan::kHalves);
-      }
-    };
-    ring.key_count - key >= kChunkKeys ? add(kChunkKeys) : add(ring.key_count - key);
-  }
-  if (job.keys_ahead > 0 && blockIdx.x == 0 && threadIdx.x < 2) {
-    prefetch(head + (threadIdx.x == 0 ? job.next_keys : job.next_values),
-             min(job.keys_ahead, ring.key_count) * kHeadSize * 2);
-  }
+  const int first_head = blockIdx.y * job.heads_per_block;
+  const int heads = min(job.heads_per_block, job.layer.query_heads() - first_head);
+  WarpWork<Plan> work{job, first_head, static_cast<int>(blockIdx.z) * tokens + first_token,
+                      min(tokens - first_token, Plan::kHalves * 8),
+                      warp_uniform(shared_address(shared) + warp * Plan::kWarpBytes),
+                      {lane.cache + job.layer.keys + job.layer.at(first_head / job.layer.query_group, warp * kChunkKeys) + threadIdx.x % 32 * 8,
+                       warp_uniform(view.visible_slots * tokens) - warp * kChunkKeys, heads}};
 
-  float* results = reinterpret_cast<float*>(shared + warp * Plan::kWarpBytes);
-  uint32_t unsafe_rows = 0;
-#pragma unroll
-  for (int half = 0; half < Plan::kHalves; ++half) {
-    const bool unsafe = tiles[half / 2].store(results + half / 2 * 16 * Tile::kResultFloats, half % 2);
-    unsafe_rows |= uint32_t{unsafe} << half;
-  }
-  for (int row = 0; __any_sync(kWholeWarp, unsafe_rows != 0); row += 16, unsafe_rows >>= 2) {
-    if (!__any_sync(kWholeWarp, (unsafe_rows & 3) != 0)) continue;
-    redo_online(job, ring, first_row + row, row_count - row, unsafe_rows,
-                results + row * Tile::kResultFloats, stages + Plan::kWarpBytes - Keys::kBytes);
-  }
-  __syncthreads();
-  for (int i = threadIdx.x; i < row_count * Keys::kPieces; i += 32 * Keys::kWarps) {
-    const int row = i / Keys::kPieces;
-    const int feature = i % Keys::kPieces * 8;
-    merge_warps<kHeadSize>(reinterpret_cast<float*>(shared) + row * Tile::kResultFloats,
-                           Plan::kWarpBytes / 4, feature)
-        .store(job.output.at(first_row + row, blockIdx.y * kHeadSize + feature));
+  // Past frames are fetched before this one is projected. Keys count from the end here.
+  const int after = (view.visible_slots - view.write_slot - 1) * tokens;
+  const auto is_past = [after, alone = !lane.continues_clip, tokens](int left) {
+    return alone && (left <= after || left - kChunkKeys >= after + tokens);
+  };
+  work.fill_stages(0, false, is_past);
+  await_inputs();
+  Tile tiles[WarpWork<Plan>::kTiles];
+  work.load_queries(tiles, 0);
+  work.fill_stages(0, true, [&](int left) { return !is_past(left); });
+
+  float* results = reinterpret_cast<float*>(shared + Plan::kStageBytes);
+  for (int head = 0; head < heads; ++head) {
+    work.add_chunks(tiles);
+    if (head > 0) __syncthreads();  // the last head's results have been read
+    work.store(tiles, head, results + warp * Plan::kWarpBytes / 4);
+    if (head + 1 < heads) work.load_queries(tiles, head + 1);
+    __syncthreads();
+    // The last warps have the fewest chunks.
+    for (int i = kThreads - 1 - threadIdx.x; i < work.row_count * Keys::kPieces; i += kThreads) {
+      const int row = i / Keys::kPieces;
+      const int feature = i % Keys::kPieces * 8;
+      merge_warps<kHeadSize>(results + row * Tile::kResultFloats, Plan::kWarpBytes / 4, feature)
+          .store(job.output.at(work.first_row + row, (first_head + head) * kHeadSize + feature));
+    }
   }
 }
 
@@ -395,38 +444,41 @@ __global__ void __launch_bounds__(32) attend_any_head(const __grid_constant__ At
   }
 }
 
-// Launches this plan unless it needs more than `most_blocks` or more memory than there is.
+// Launches this plan unless it has more than `most_runs` of queries, over all heads, or needs more
+// memory than there is.
 template <typename Plan>
-bool try_launch(Stream& stream, const Attention& job, int most_blocks = INT32_MAX) {
+bool try_launch(Stream& stream, const Attention& job, int most_runs = INT32_MAX) {
   constexpr int kWarps = Plan::Keys::kWarps;
-  const LaunchShape shape{dim3(divide_up(job.batch.tokens, 8 * Plan::kHalves),
-                               job.layer.query_heads(), job.batch.lane_count),
-                          32 * kWarps, kWarps * Plan::kWarpBytes};
-  if (int64_t{shape.grid.x} * shape.grid.y * shape.grid.z > most_blocks ||
-      shape.shared_bytes > stream.limits().shared_bytes) {
+  const int heads = job.layer.query_heads();
+  const int parts = divide_up(job.batch.tokens, 8 * Plan::kHalves);
+  const int64_t runs = int64_t{parts} * job.batch.lane_count;
+  if (runs * heads > most_runs || kWarps * Plan::kWarpBytes > stream.limits().shared_bytes) {
     return false;
   }
-  stream.launch(attend<Plan>, shape, job);
+  const int heads_per_block = job.layer.query_group > 1 ? 1 :
+      choose_run_length(heads, runs, stream.limits().multiprocessors * Plan::kBlocksAtOnce);
+  const dim3 grid(parts, divide_up(heads, heads_per_block), job.batch.lane_count);
+  stream.launch(attend<Plan>, {grid, 32 * kWarps, kWarps * Plan::kWarpBytes}, HeadRuns{job, heads_per_block});
   return true;
 }
 
 }  // namespace
 
-// More queries a block read the ring fewer times; fewer spread a small batch over the device.
+// More queries a block read the ring fewer times; fewer spread a small batch over the device. The
+// last plans are for cards with less shared memory.
 void launch_attention(Stream& stream, const Attention& job) {
   const int wave = stream.limits().multiprocessors;
   bool launched = false;
   if (job.layer.head_size == 16) {
     launched = try_launch<Plan<16, 2, 8, 1>>(stream, job, wave) ||
-               try_launch<Plan<16, 3, 4, 3>>(stream, job, 3 * wave) ||
-               try_launch<Plan<16, 9, 4, 2>>(stream, job);
+               try_launch<Plan<16, 3, 3, 3>>(stream, job, 9 * wave) ||
+               try_launch<Plan<16, 9, 4, 2>>(stream, job) || try_launch<Plan<16, 3, 3, 3>>(stream, job);
   } else if (job.layer.head_size == 32) {
-    launched = try_launch<Plan<32, 2, 3, 2>>(stream, job, 2 * wave) ||
-               try_launch<Plan<32, 9, 3, 1>>(stream, job) ||
-               try_launch<Plan<32, 2, 3, 2>>(stream, job);
+    launched = try_launch<Plan<32, 2, 2, 2>>(stream, job, 2 * wave) ||
+               try_launch<Plan<32, 9, 4, 1>>(stream, job) || try_launch<Plan<32, 2, 2, 2>>(stream, job);
   } else if (job.layer.head_size == 64) {
-    launched = try_launch<Plan<64, 2, 3, 2>>(stream, job, 2 * wave) ||
-               try_launch<Plan<64, 6, 3, 1>>(stream, job);
+    launched = try_launch<Plan<64, 2, 2, 2>>(stream, job, 2 * wave) ||
+               try_launch<Plan<64, 5, 4, 1>>(stream, job) || try_launch<Plan<64, 2, 2, 2>>(stream, job);
   }
   if (launched) return;
   const int shared_bytes = (kChunkKeys + 2 * job.layer.head_size) * sizeof(float);

@@ -53,7 +53,7 @@ struct BorderedTile : Convolve, PlainInput {
                   index % steps_per_tap * 2 * octet_bytes;
       }
       __builtin_assume(octet_bytes != 0);
-      return {__shfl_sync(kWholeWarp, address, 4 * panel + step), line_bytes, octet_bytes};
+      return {__shfl_sync(kWholeWarp, address, 4 * panel + step), 0, line_bytes, octet_bytes};
     }
   };
 

@@ -127,7 +127,8 @@ __device__ void stream_stages(const Gemm<Input, Output>& gemm, const BlockWork& 
   };
   const auto copy = [&](const Cursor& at, Shared kind, int offset, const Panels& from, int row,
                         int bytes) {
-    const Bf16* source = from.at(row, (blockIdx.y * gemm.panels + at.panel) * kPanelColumns);
+    const unsigned line = (blockIdx.y * gemm.panels + at.panel) * from.rows + row;
+    const Bf16* source = from.data + size_t{line} * kPanelColumns;
     if (Tile::kPairs && gemm.tiling.shared == kind) {
       copy_for_pair(at.ring.tile() + offset, source, bytes, at.ring.full());
     } else {
@@ -148,24 +149,38 @@ __device__ void stream_stages(const Gemm<Input, Output>& gemm, const BlockWork& 
     }
     await_inputs();
   }
-  for (int issued = 0; at.column < work.end_column; ++issued, advance(at)) {
-    const bool reused = issued >= ring.count;
-    if (reused) await_phase(at.ring.empty(), at.ring.parity ^ 1);
-    if (reused || !Input::kStreamed) copy_weights(at);
+  const auto finish_stage = [&] {
     if constexpr (Input::kStreamed) {
       copy(at, Shared::kInput, 0, gemm.input.panels, work.first_row, input_bytes);
     }
     copies_issued(at.ring.full());
+  };
+#pragma unroll 1
+  for (; at.ring.parity == 0 && at.column < work.end_column; advance(at)) {
+    if (!Input::kStreamed) copy_weights(at);
+    finish_stage();
+  }
+#pragma unroll 1
+  for (; at.column < work.end_column; advance(at)) {
+    await_phase(at.ring.empty(), at.ring.parity ^ 1);
+    copy_weights(at);
+    finish_stage();
   }
   gemm.input.look_ahead();
+  // A block must outlive the other's arrivals at its barriers.
+  for (int stage = 0; Tile::kPairs && stage < ring.count; ++stage, at.ring.advance()) {
+    await_phase(at.ring.empty(), at.ring.parity ^ 1);
+  }
   close_copy_group();
   await_copy_groups<0>();
 }
 
-template <int kCount, typename Row>
-__device__ void start_at_bias(float (&sums)[kCount], const Row (&rows)[2], int feature) {
+// Of kGroups groups from `first_group` on; `feature` is this thread's first in the tile.
+template <int kGroups, int kCount, typename Row>
+__device__ void start_at_bias(float (&sums)[kCount], const Row (&rows)[2], int feature,
+                              int first_group = 0) {
 #pragma unroll
-  for (int group = 0; group < kCount / 16; ++group) {
+  for (int group = first_group; group < first_group + kGroups; ++group) {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const Octet octet = Octet::load_constant(rows[half].bias + feature + group * kFeatureGroup);
@@ -198,11 +213,13 @@ __device__ void multiply_panels(float (&sums)[Tile::kWidth / 2], const Gemm<Inpu
     begin_products();
 #pragma unroll
     for (int step = 0; step < 4; ++step) {
-      add_product<Tile::kWidth, Input::kFp8>(sums, inputs[step], {ring.tile() + input_bytes + 32 * step});
+      add_product<Tile::kWidth, Input::kFp8>(sums, inputs[step], {ring.tile() + input_bytes, step});
     }
     close_products();
-    await_products<1>();
-    if (panel > 0) release(previous);
+    if (gemm.tiling.refills) {
+      await_products<1>();
+      if (panel > 0) release(previous);
+    }
     previous = ring.empty();
     ring.advance();
   } while (++panel < gemm.panels);
@@ -221,8 +238,8 @@ __device__ void compute_tiles(const Gemm<Input, Output>& gemm, const BlockWork& 
   constexpr bool kLoadsEarly = kUnits == 1 || Output::kLoadsAhead;
   constexpr int kStaggerBarrier = 1 + kWarpgroups;
   const Output& output = gemm.output;
-  const int warpgroup = __shfl_sync(kWholeWarp, threadIdx.x / kWarpgroupThreads, 0);
-  const int warp_row = threadIdx.x / 32 * 16;
+  const int warp_row = warp_uniform(threadIdx.x / 32) * 16;
+  const int warpgroup = warp_row / 64;
   const int octet = threadIdx.x % 4 * 8;
   const int end_row = min(gemm.rows, work.first_row + gemm.tiling.rows);
   const bool warp_has_rows = work.first_row + warp_row < end_row;
@@ -238,7 +255,7 @@ __device__ void compute_tiles(const Gemm<Input, Output>& gemm, const BlockWork& 
     rows[half] = output.row(min(row, end_row - 1));
   }
   float sums[kWidth / 2];
-  if (Input::kBiased) start_at_bias(sums, sources, work.first_column + octet);
+  if (Input::kBiased) start_at_bias<kWidth / kFeatureGroup>(sums, sources, work.first_column + octet);
   typename Output::Operands operands;
   if (kLoadsEarly && !Output::kLoadsAhead) operands = output.load(rows, work.first_column + octet);
   gemm.input.load(resident, work.first_row, end_row, gemm.tiling.rows, warpgroup);
@@ -253,15 +270,13 @@ __device__ void compute_tiles(const Gemm<Input, Output>& gemm, const BlockWork& 
     if (!Input::kBiased) {
 #pragma unroll
       for (float& sum : sums) sum = 0;
-    } else if (!first) {
-      start_at_bias(sums, sources, column + octet);
     }
     if (kLoadsEarly && (Output::kLoadsAhead || !first)) {
       operands = output.load(rows, column + octet);
     }
     gemm.input.adjust_bias(sums, sources, column + octet);
     if (first) gemm.input.await_load(resident);
-    multiply_panels<Tile>(sums, gemm, shared_address(resident), warpgroup, ring);
+    multiply_panels<Tile>(sums, gemm, ring.barriers + kBarrierBytes, warpgroup, ring);
     if (staggered && warpgroup == 0 && first) {
       signal_threads(kStaggerBarrier, 2 * kWarpgroupThreads);
     }
@@ -284,6 +299,10 @@ __device__ void compute_tiles(const Gemm<Input, Output>& gemm, const BlockWork& 
           values[i / 8][i % 8] = sums[sum_index(unit * Output::kGroups + i / 8, half, i % 8)] * sources[half].factor;
         }
         output.store(rows[half], present[half], feature, values, current, half);
+      }
+      // Here its latency is hidden behind the other units.
+      if (Input::kBiased && column + kWidth < work.end_column) {
+        start_at_bias<Output::kGroups>(sums, sources, column + kWidth + octet, unit * Output::kGroups);
       }
     }
   }
@@ -317,7 +336,8 @@ __global__ void __launch_bounds__(Tile::kThreads, 3 - Tile::kWarpgroups)
   release_next_kernel();
   const Tiling& tiling = gemm.tiling;
   unsigned char* resident = shared + kBarrierBytes;
-  const StageRing ring{shared_address(shared), shared_address(resident) + gemm.resident_bytes,
+  const uint32_t start = warp_uniform(shared_address(shared));
+  const StageRing ring{start, start + kBarrierBytes + gemm.resident_bytes,
                        tiling.stages,
                        (Tile::kWidth + (Input::kStreamed ? tiling.rows : 0)) * kPanelRowBytes};
   if (threadIdx.x <= kMaxStages) {  // the last is the resident input's
@@ -328,12 +348,11 @@ __global__ void __launch_bounds__(Tile::kThreads, 3 - Tile::kWarpgroups)
   Tile::kPairs ? sync_pair() : __syncthreads();
 
   const BlockWork work = block_work<Tile>(tiling, gemm.weights.matrix.rows);
-  if (__shfl_sync(kWholeWarp, threadIdx.x / kWarpgroupThreads, 0) == Tile::kWarpgroups) {
+  if (warp_uniform(threadIdx.x / kWarpgroupThreads) == Tile::kWarpgroups) {
     stream_stages<Tile>(gemm, work, ring);
   } else {
     compute_tiles<Tile>(gemm, work, resident, ring);
   }
-  if (Tile::kPairs) sync_pair();  // the other block may still arrive at this one's barriers
 }
 
 // Runs the product with whichever of the compiled `Tiles` suits its shape.

@@ -20,6 +20,7 @@ constexpr int kHeldPixels = 6;
 struct NormBlocks : NormImage {
   int octets;      // of a block
   int group_size;  // channels
+  float inverse_count;  // of a group's values
 };
 
 // Gives every thread the scale and shift of its octet's channels.
@@ -39,18 +40,28 @@ __device__ void group_statistics(const NormBlocks& job, const Octet& sums, const
     }
   }
   __syncthreads();
-  for (int group = threadIdx.x / 32; group < groups; group += kThreads / 32) {
+  // First a channel for each eight threads, so that no chain of sums is long.
+  for (int start = 0; start < channels; start += kThreads / 8) {
+    const int channel = start + threadIdx.x / 8;
+    float2 total{};
+#pragma unroll 4
+    for (int i = threadIdx.x % 8; channel < channels && i < pixel_threads; i += 8) {
+      total.x += partial[channel * pitch + i].x;
+      total.y += partial[channel * pitch + i].y;
+    }
+    total = {sum_across<8>(total.x), sum_across<8>(total.y)};
+    __syncwarp();
+    if (channel < channels && threadIdx.x % 8 == 0) partial[channel * pitch] = total;
+  }
+  __syncthreads();
+  for (int group = threadIdx.x; group < groups; group += kThreads) {
     float2 total{};
     for (int channel = group * job.group_size; channel < (group + 1) * job.group_size; ++channel) {
-#pragma unroll 4
-      for (int i = threadIdx.x % 32; i < pixel_threads; i += 32) {
-        total.x += partial[channel * pitch + i].x;
-        total.y += partial[channel * pitch + i].y;
-      }
+      total.x += partial[channel * pitch].x;
+      total.y += partial[channel * pitch].y;
     }
-    const Moments moments(sum_across<32>(total.x), sum_across<32>(total.y),
-                          __frcp_rn(job.group_size * job.shape.pixels()), job.norm.epsilon, true);
-    if (threadIdx.x % 32 == 0) statistics[group] = {moments.mean, moments.inverse_deviation};
+    const Moments moments(total.x, total.y, job.inverse_count, job.norm.epsilon, true);
+    statistics[group] = {moments.mean, moments.inverse_deviation};
   }
   __syncthreads();
   int group = first / job.group_size;
@@ -66,8 +77,10 @@ __device__ void group_statistics(const NormBlocks& job, const Octet& sums, const
   }
 }
 
-// blockIdx is (run of channels, lane).
-__global__ void __launch_bounds__(kThreads, 2) norm_image(const __grid_constant__ NormBlocks job) {
+// blockIdx is (run of channels, lane). A block that has a multiprocessor to itself also has the
+// registers to load its constants early.
+template <bool kAlone>
+__global__ void __launch_bounds__(kThreads, kAlone ? 1 : 2) norm_image(const __grid_constant__ NormBlocks job) {
   release_next_kernel();
   const ImageShape& shape = job.shape;
   const int pixel_threads = kThreads / job.octets;
@@ -77,10 +90,22 @@ __global__ void __launch_bounds__(kThreads, 2) norm_image(const __grid_constant_
       threadIdx.x / job.octets < pixel_threads ? threadIdx.x / job.octets : shape.pixels();
   const int rest = first_pixel + kHeldPixels * pixel_threads;
   const bool normed = job.norm.weight != nullptr;
-  if (normed) {
-    prefetch(job.norm.weight + channel);
-    prefetch(job.norm.bias + channel);
-  }
+  Octet scale{{1, 1, 1, 1, 1, 1, 1, 1}};
+  Octet shift{};
+  const auto load_weights = [&] {
+    scale = Octet::load_constant(job.norm.weight + channel);
+    shift = Octet::load_constant(job.norm.bias + channel);
+  };
+  const auto target = [&](int pixel) -> Bf16* {
+    if (pixel >= shape.pixels()) return nullptr;
+    if (job.patch_places == nullptr) return job.normed.at(lane_start + pixel, channel);
+    const int2 place = __ldg(reinterpret_cast<const int2*>(job.patch_places + pixel));
+    return job.patches.at(blockIdx.y * job.batch.tokens + place.x, place.y + channel);
+  };
+  Bf16* targets[kHeldPixels];
+  if (kAlone && normed) load_weights();
+#pragma unroll
+  for (int i = 0; kAlone && i < kHeldPixels; ++i) targets[i] = target(first_pixel + i * pixel_threads);
   const auto load = [&](int pixel) {
     return pixel < shape.pixels()
                ? *reinterpret_cast<const uint4*>(job.image.at(lane_start + pixel, channel))
@@ -91,8 +116,6 @@ __global__ void __launch_bounds__(kThreads, 2) norm_image(const __grid_constant_
 #pragma unroll
   for (int i = 0; i < kHeldPixels; ++i) held[i] = load(first_pixel + i * pixel_threads);
 
-  Octet scale{{1, 1, 1, 1, 1, 1, 1, 1}};
-  Octet shift{};
   if (normed) {
     Octet sums{};
     Octet squares{};
@@ -107,25 +130,19 @@ __global__ void __launch_bounds__(kThreads, 2) norm_image(const __grid_constant_
 #pragma unroll
     for (const uint4& bits : held) add(bits);
     for (int pixel = rest; pixel < shape.pixels(); pixel += pixel_threads) add(load(pixel));
-    scale = Octet::load_constant(job.norm.weight + channel);
-    shift = Octet::load_constant(job.norm.bias + channel);
+    if (!kAlone) load_weights();
     group_statistics(job, sums, squares, pixel_threads, scale, shift);
   }
 
-  const auto store = [&](int pixel, uint4 bits) {
-    if (pixel >= shape.pixels()) return;
+  const auto store = [&](Bf16* to, uint4 bits) {
     Octet values = Octet::unpack(bits);
 #pragma unroll
     for (int i = 0; i < 8; ++i) values[i] = fmaf(values[i], scale[i], shift[i]);
-    if (job.patch_places == nullptr)
-      return values.store(job.normed.at(lane_start + pixel, channel));
-    const PatchPlace place = job.patch_places[pixel];
-    values.store(
-        job.patches.at(blockIdx.y * job.batch.tokens + place.token, place.column + channel));
+    if (to != nullptr) values.store(to);
   };
 #pragma unroll
-  for (int i = 0; i < kHeldPixels; ++i) store(first_pixel + i * pixel_threads, held[i]);
-  for (int pixel = rest; pixel < shape.pixels(); pixel += pixel_threads) store(pixel, load(pixel));
+  for (int i = 0; i < kHeldPixels; ++i) store(kAlone ? targets[i] : target(first_pixel + i * pixel_threads), held[i]);
+  for (int pixel = rest; pixel < shape.pixels(); pixel += pixel_threads) store(target(pixel), load(pixel));
 }
 
 // blockIdx is (part of the sample, lane).
@@ -167,9 +184,10 @@ void launch_norm_image(Stream& stream, const NormImage& arguments) {
     throw std::runtime_error("group norm on a GPU needs channels in whole groups of 8");
   }
   const int shared_bytes = run * ((kThreads * 8 / run | 1) + 1) * sizeof(float2);
-  stream.launch(norm_image,
+  const bool alone = channels / run * arguments.batch.lane_count <= stream.limits().multiprocessors;
+  stream.launch(alone ? norm_image<true> : norm_image<false>,
                 {dim3(channels / run, arguments.batch.lane_count), kThreads, shared_bytes},
-                NormBlocks{arguments, run / 8, group_size});
+                NormBlocks{arguments, run / 8, group_size, 1.0F / group_size / arguments.shape.pixels()});
 }
 
 void launch_gather_patches(Stream& stream, const GatherPatches& arguments) {

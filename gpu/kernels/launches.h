@@ -292,9 +292,6 @@ struct Attention {
   Panels queries, output;
   LayerView layer;
   Batch batch;
-  // The ring that is attended to next: where it is, and how many of its keys to ask for now.
-  size_t next_keys = 0, next_values = 0;
-  int keys_ahead = 0;
 };
 void launch_attention(Stream& stream, const Attention& arguments);
 

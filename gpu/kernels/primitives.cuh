@@ -28,6 +28,12 @@ __device__ inline uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
+// Tells the compiler that a whole warp has this value, so that it can use scalar registers.
+template <typename Value>
+__device__ inline Value warp_uniform(Value value) {
+  return __shfl_sync(kWholeWarp, value, 0);
+}
+
 // Barrier 0 belongs to __syncthreads.
 __device__ inline void sync_threads(int barrier, int threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");

@@ -13,7 +13,7 @@ struct StoreHeads : QkvOutput {
   using Heads = Head<kHeadSize>;
   using Part = typename Heads::Part;
   static constexpr int kGroups = Heads::kOctets;
-  static constexpr bool kLoadsAhead = false;
+  static constexpr bool kLoadsAhead = kHeadSize < 64;
   struct Row {
     TokenTarget target;
     Part sin, cos;  // a thread has the same features of every head
@@ -111,7 +111,7 @@ void launch_fused(Stream& stream, const Weights& weights, const NormedInput& inp
   if constexpr (kHeadSize == 64) {
     launch(Tile<64, 1>{}, Tile<64, 2>{});  // wider ones would run out of registers
   } else {
-    launch(Tile<32, 1>{}, Tile<64, 1>{}, Tile<64, 2>{}, Tile<128, 2>{});
+    launch(Tile<32, 1>{}, Tile<64, 1>{}, Tile<64, 2>{}, Tile<96, 2>{});
   }
 }
 

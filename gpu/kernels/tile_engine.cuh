@@ -13,6 +13,7 @@ constexpr int kWarpgroupThreads = 128;
 // With one it is 8×8 blocks of 128 bytes, `row_step` and `column_step` bytes apart.
 struct Operand {
   uint32_t address;
+  int step = 0;  // in a panel, which 16 of its columns
   uint32_t row_step = 8 * kPanelRowBytes;
   uint32_t column_step = 0;
 };
@@ -38,16 +39,17 @@ __device__ inline void await_phase(uint32_t barrier, int parity) {
       : "memory");
 }
 
+// Starts an instruction that one thread of a whole warp runs.
+#define ONE_THREAD "{.reg .pred chosen; elect.sync _|chosen, -1; @chosen "
+
 // A whole warp calls expect_copies, then copy_tile for that many bytes, then copies_issued.
 __device__ inline void expect_copies(uint32_t barrier, int bytes) {
-  if (threadIdx.x % 32 != 0) return;
-  asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes)
+  asm volatile(ONE_THREAD "mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;}" ::"r"(barrier), "r"(bytes)
                : "memory");
 }
 __device__ inline void copy_tile(uint32_t to, const Bf16* from, int bytes, uint32_t barrier) {
-  if (threadIdx.x % 32 != 0) return;
-  asm volatile(
-      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
+  asm volatile(ONE_THREAD
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];}" ::
           "r"(to),
       "l"(from), "r"(bytes), "r"(barrier)
       : "memory");
@@ -56,11 +58,10 @@ __device__ inline void copies_issued(uint32_t /*barrier*/) {}
 
 // Two blocks that form a pair can share a copy: each fetches half, for both.
 __device__ inline void copy_for_pair(uint32_t to, const Bf16* from, int bytes, uint32_t barrier) {
-  if (threadIdx.x % 32 != 0) return;
   const int offset = blockIdx.x % 2 * (bytes / 2);
-  asm volatile(
+  asm volatile(ONE_THREAD
       "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster "
-      "[%0], [%1], %2, [%3], %4;" ::"r"(to + offset),
+      "[%0], [%1], %2, [%3], %4;}" ::"r"(to + offset),
       "l"(from + offset / 2), "r"(bytes / 2), "r"(barrier), "h"(uint16_t{3})
       : "memory");
 }
@@ -95,7 +96,7 @@ __device__ inline void await_products() {
 
 __device__ inline uint64_t descriptor(const Operand& operand) {
   const uint32_t swizzle = operand.column_step == 0 ? 1U << 30 : 0;
-  const uint32_t low = (operand.address >> 4) + (operand.column_step >> 4 << 16);
+  const uint32_t low = (operand.address >> 4) + 2 * operand.step + (operand.column_step >> 4 << 16);
   return low | uint64_t{operand.row_step >> 4 | swizzle} << 32;
 }
 
@@ -179,7 +180,7 @@ __device__ inline void await_products() {
 
 __device__ inline uint32_t row_address(const Operand& operand, int row, int column_block) {
   if (operand.column_step == 0) {
-    return (operand.address + row * kPanelRowBytes + column_block * 16) ^ (row % 8 * 16);
+    return (operand.address + row * kPanelRowBytes + 32 * operand.step + column_block * 16) ^ (row % 8 * 16);
   }
   return operand.address + row / 8 * operand.row_step + row % 8 * 16 +
          column_block * operand.column_step;

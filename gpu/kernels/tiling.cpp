@@ -24,25 +24,31 @@ std::optional<Tiling> with_stages(const GemmShape& shape, Tiling tiling, int bud
   const int room = budget - kBarrierBytes - resident_bytes(shape, tiling);
   tiling.stages = std::min({room / stage_bytes(shape, tiling), useful, kMaxStages});
   tiling.staggered = tiling.tiles_per_block > 1 && tiling.stages > shape.panels;
+  tiling.refills = tiling.stages < useful || tiling.tile.pairs;
   if (tiling.stages < std::min(useful, 3) || shared_bytes(shape, tiling) > budget) {
     return std::nullopt;
   }
   return tiling;
 }
 
-// Cycles until the last block ends, by a rough model.
+// Cycles until the last block ends. The constants are fitted to timings on an H100.
 double estimated_cycles(const GemmShape& shape, const Tiling& tiling, const DeviceLimits& limits) {
-  const int waves = divide_up(block_count(shape, tiling), limits.multiprocessors);
+  const int blocks = block_count(shape, tiling);
+  const int queued = divide_up(blocks, limits.multiprocessors);
+  const bool two_fit = tiling.tile.warpgroups == 1 && 2 * shared_bytes(shape, tiling) < limits.shared_bytes;
+  const int together = std::min(queued, two_fit ? 2 : 1);
   const double width = tiling.tile.width;
+  const double shared_rows = tiling.shared == Shared::kInput     ? 0.1 * tiling.rows
+                             : tiling.shared == Shared::kWeights ? 0.5 * width
+                                                                 : 0;
   const double multiply = 4 * tiling.tile.warpgroups * std::max(width / 2, 16 + width / 4);
-  const int shared_rows = tiling.shared == Shared::kInput     ? tiling.rows
-                          : tiling.shared == Shared::kWeights ? tiling.tile.width
-                                                              : 0;
-  const double fetch = (stage_bytes(shape, tiling) - shared_rows * kPanelRowBytes / 2) / 48.0;
-  const double load = tiling.rows * shape.resident_row_bytes / 48.0;
-  const double store = 8 * width;
-  return waves * (1500 + load +
-                  tiling.tiles_per_block * (shape.panels * std::max(multiply, fetch) + store));
+  const double fetch = (stage_bytes(shape, tiling) - shared_rows * kPanelRowBytes) / 48;
+  const double panel = std::max(together * std::max(multiply, fetch), 1000.0 / tiling.stages);
+  const double load = together * tiling.rows * shape.resident_row_bytes / 48.0;
+  const double store = 800 + 12 * width;
+  return 2.0 * std::min(blocks, limits.multiprocessors) +
+         divide_up(queued, together) *
+             (2500 + load + tiling.tiles_per_block * (shape.panels * panel + store));
 }
 
 // The blocks of a pair must have the same work, but for their rows or their columns.
@@ -104,6 +110,19 @@ Tiling choose_tiling(const GemmShape& shape, std::initializer_list<TileSize> com
   std::ranges::stable_sort(candidates, {},
                            [&](const Tiling& t) { return estimated_cycles(shape, t, limits); });
   return candidates.front();
+}
+
+int choose_run_length(int items, int64_t rows, int slots) {
+  constexpr double kStart = 0.4;  // of a block, in items
+  const auto time = [&](int length) {
+    const int64_t waves = (rows * divide_up(items, length) + slots - 1) / slots;
+    return static_cast<double>(waves) * (length + kStart);
+  };
+  int best = 1;
+  for (int length = 2; length <= items; ++length) {
+    if (time(length) < time(best)) best = length;
+  }
+  return best;
 }
 
 }  // namespace worldgen::gpu

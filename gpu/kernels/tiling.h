@@ -1,7 +1,8 @@
 #pragma once
 
-// How gemm.cuh cuts a product into blocks. The choice affects speed and never the result.
+// How products and attention are cut into blocks. The choice affects speed and never the result.
 
+#include <cstdint>
 #include <initializer_list>
 
 #include "gpu/runtime.h"
@@ -33,6 +34,7 @@ struct Tiling {
   int stages = 0;
   bool staggered = false;
   Shared shared = Shared::kNothing;
+  bool refills = true;  // otherwise nothing waits for a stage to be free
 };
 
 int resident_bytes(const GemmShape& shape, const Tiling& tiling);
@@ -41,5 +43,9 @@ int block_count(const GemmShape& shape, const Tiling& tiling);
 
 Tiling choose_tiling(const GemmShape& shape, std::initializer_list<TileSize> compiled,
                      const DeviceLimits& limits);
+
+// How many of its `items` a block takes in a row, when there are `rows` such rows of items and room
+// for `slots` blocks at once.
+int choose_run_length(int items, int64_t rows, int slots);
 
 }  // namespace worldgen::gpu

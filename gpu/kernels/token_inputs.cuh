@@ -16,7 +16,7 @@ struct StreamedPanels : PlainInput {
   struct Walk {
     uint32_t offset;
     __device__ Operand next(uint32_t stage, int /*panel*/, int step) const {
-      return {stage + offset + 32 * step};
+      return {stage + offset, step};
     }
   };
 
@@ -89,7 +89,7 @@ struct ScaledResidual : NormedInput, PlainInput {
   struct Walk {
     uint32_t first, panel_bytes;
     __device__ Operand next(uint32_t /*stage*/, int panel, int step) const {
-      return {first + panel * panel_bytes + 32 * step};
+      return {first + panel * panel_bytes, step};
     }
   };
 

@@ -17,14 +17,17 @@ namespace {
 constexpr int kHeadSize = 64;
 constexpr int kBarrierBytes = 1024;
 constexpr int kRingBytes = 192 << 10;
+constexpr int kOnesBytes = 16 * kPanelRowBytes;
+constexpr uint32_t kTwoOnes = 0x3F803F80;
 constexpr int kResultFloats = kHeadSize + 8;  // a row's sums, then its weight
 
-template <int kRows, int kKeys, int kChunk, int kPolynomials, bool kTurns>
+template <int kRows, int kKeys, int kChunk, int kPolynomials, bool kTurns, bool kOnes = false>
 struct Plan {
   static constexpr int kRowGroups = kRows, kKeyGroups = kKeys;
   static constexpr int kChunkKeys = kChunk;
   static constexpr int kPolynomialsIn16 = kPolynomials;  // weights that avoid the exponential unit
   static constexpr bool kTakesTurns = kTurns;  // two warpgroups alternate at the tensor cores
+  static constexpr bool kSumsByOnes = kOnes;
   static constexpr int kThreads = kRowGroups * kKeyGroups * kWarpgroupThreads;
   static constexpr int kKeyBytes = kChunkKeys * kPanelRowBytes;
   static constexpr int kStages = kRingBytes / (2 * kKeyBytes) / kKeyGroups;
@@ -51,6 +54,13 @@ __device__ void multiply(float (&sums)[32], const uint32_t* a, uint64_t b) {
                : WG_LEFT_AND_RIGHT);
 }
 template <bool kAdds, bool kTransposed>
+__device__ void multiply(float (&sums)[36], const uint32_t* a, uint64_t b) {
+  asm volatile("wgmma.mma_async.sync.aligned.m64n72k16.f32.bf16.bf16 {" WG_FIRST_32
+               ",%32,%33,%34,%35}, {%36,%37,%38,%39}, %40, %41, 1, 1, %42;"
+               : WG_SUMS_64, WG_FOUR(32)
+               : WG_LEFT_AND_RIGHT);
+}
+template <bool kAdds, bool kTransposed>
 __device__ void multiply(float (&sums)[64], const uint32_t* a, uint64_t b) {
   asm volatile("wgmma.mma_async.sync.aligned.m64n128k16.f32.bf16.bf16 {" WG_FIRST_64
                "}, {%64,%65,%66,%67}, %68, %69, 1, 1, %70;"
@@ -65,12 +75,13 @@ struct Queries {
   uint32_t queries[16];
   float scores[kScores];
   uint32_t weights[kScores / 2];
-  float sums[32];
+  uint32_t ones;
+  float sums[Plan::kSumsByOnes ? 36 : 32];
   float totals[4];  // two for each row
 
   __device__ void load(const Panels& source, int row, int first_column, float scale) {
 #pragma unroll
-    for (int i = 0; i < 32; ++i) sums[i] = totals[i % 4] = 0;
+    for (int i = 0; i < (Plan::kSumsByOnes ? 36 : 32); ++i) sums[i] = totals[i % 4] = 0;
 #pragma unroll
     for (int i = 0; i < 16; ++i) {
       const uint32_t pair = *reinterpret_cast<const uint32_t*>(
@@ -86,17 +97,18 @@ struct Queries {
     multiply<false, false>(scores, queries, descriptor({keys}));
 #pragma unroll
     for (int step = 1; step < 4; ++step) {
-      multiply<true, false>(scores, &queries[4 * step], descriptor({keys + 32 * step}));
+      multiply<true, false>(scores, &queries[4 * step], descriptor({keys, step}));
     }
     close_products();
   }
 
   __device__ void start_sums(uint32_t values) {
     begin_products();
+    // A descriptor counts in 16 bytes, and a step is 16 rows.
 #pragma unroll
     for (int step = 0; step < Plan::kChunkKeys / 16; ++step) {
       multiply<true, true>(sums, &weights[4 * step],
-                           descriptor({values + 16 * step * kPanelRowBytes}));
+                           descriptor({values}) + ((ones - values) << 12) + step * (kPanelRowBytes - (kPanelRowBytes << 16)));
     }
     close_products();
   }
@@ -107,7 +119,7 @@ struct Queries {
     for (int i = 0; i < kScores; ++i) {
       const bool by_polynomial = i * Plan::kPolynomialsIn16 % 16 < Plan::kPolynomialsIn16;
       scores[i] = by_polynomial ? polynomial_exp2(scores[i]) : fast_exp2(scores[i]);
-      totals[i % 4] += scores[i];
+      if (!Plan::kSumsByOnes) totals[i % 4] += scores[i];
     }
     pin(scores);
   }
@@ -132,6 +144,7 @@ struct Queries {
         reinterpret_cast<float2*>(to)[4 * i + threadIdx.x % 4] = {sums[4 * i + 2 * row],
                                                                   sums[4 * i + 2 * row + 1]};
       }
+      if constexpr (Plan::kSumsByOnes) to[kHeadSize] = sums[32 + 2 * row]; else
       to[kHeadSize] = sum_across<4>(totals[2 * row] + totals[2 * row + 1]);
     }
   }
@@ -224,11 +237,14 @@ __device__ void attend_block(const Attention& job) {
   if (threadIdx.x < Plan::kStages * Plan::kKeyGroups) {
     init_barrier(shared_address(shared) + 16 * threadIdx.x, 1);
     init_barrier(shared_address(shared) + 16 * threadIdx.x + 8, 4 * Plan::kRowGroups);
-    publish_shared_writes();
   }
+  if (threadIdx.x < 128) {
+    reinterpret_cast<uint4*>(shared + kBarrierBytes + kRingBytes)[threadIdx.x] = {kTwoOnes, kTwoOnes, kTwoOnes, kTwoOnes};
+  }
+  publish_shared_writes();
   __syncthreads();
 
-  const int warp = __shfl_sync(kWholeWarp, threadIdx.x / 32, 0);
+  const int warp = warp_uniform(threadIdx.x / 32);
   const int key_group = warp / 4 / Plan::kRowGroups;
   const int block_row = warp % (4 * Plan::kRowGroups) * 16 + threadIdx.x % 32 / 4;
   const bool fetches = warp % (4 * Plan::kRowGroups) == 0;
@@ -238,7 +254,7 @@ __device__ void attend_block(const Attention& job) {
       shared_address(shared) + kBarrierBytes + key_group * Plan::kStages * 2 * Plan::kKeyBytes,
       lane.cache + layer.keys + layer.at(blockIdx.y / layer.query_group, key_group * Plan::kChunkKeys),
       layer.values - layer.keys,
-      __shfl_sync(kWholeWarp, divide_up(all_chunks - key_group, Plan::kKeyGroups), 0)};
+      warp_uniform(divide_up(all_chunks - key_group, Plan::kKeyGroups))};
   if (Plan::kRowGroups == 1) prefetch_share(job, lane, all_chunks * Plan::kChunkKeys);
   await_inputs();
   for (int chunk = 0; fetches && chunk < Plan::kStages; ++chunk) chunks.fetch(chunk);
@@ -246,6 +262,7 @@ __device__ void attend_block(const Attention& job) {
 
   const int first_row = blockIdx.z * job.batch.tokens + blockIdx.x * kRows;
   Queries<Plan> tile;
+  tile.ones = shared_address(shared) + kBarrierBytes + kRingBytes;
   tile.load(job.queries, first_row + block_row, blockIdx.y * kHeadSize, layer.logit_scale);
   walk_ring(tile, chunks, warp / 4, fetches);
 
@@ -289,7 +306,7 @@ template <typename Plan>
 void launch(Stream& stream, const Attention& job) {
   const dim3 grid(job.batch.tokens / (64 * Plan::kRowGroups), job.layer.query_heads(),
                   job.batch.lane_count);
-  stream.launch(attend_wide<Plan>, {grid, Plan::kThreads, kBarrierBytes + kRingBytes}, job);
+  stream.launch(attend_wide<Plan>, {grid, Plan::kThreads, kBarrierBytes + kRingBytes + kOnesBytes}, job);
 }
 
 }  // namespace
@@ -298,9 +315,9 @@ void launch_wide_attention(Stream& stream, const Attention& job) {
   // The count of multiprocessors is fixed here, so that all cards of this kind sum alike.
   constexpr int kFillsDevice = 128;
   if (job.batch.tokens / 128 * job.layer.query_heads() >= kFillsDevice) {
-    launch<Plan<2, 1, 128, 4, true>>(stream, job);
+    launch<Plan<2, 1, 128, 6, true, true>>(stream, job);
   } else {
-    launch<Plan<1, 2, 128, 4, false>>(stream, job);
+    launch<Plan<1, 2, 128, 6, false, true>>(stream, job);
   }
 }
 

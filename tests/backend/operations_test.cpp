@@ -164,7 +164,7 @@ TEST_CASE("waypoint: large frames match their twins" * doctest::test_suite("cuda
   spec.n_heads = 32;
   spec.n_kv_heads = 4;
   spec.d_model = 2048;
-  check_waypoint_against_twins(spec, {3});
+  check_waypoint_against_twins(spec, {1});
 }
 
 TEST_CASE("operations match their twins over a clip") {
