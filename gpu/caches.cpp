@@ -11,7 +11,7 @@ namespace {
 // Calls `visit(offset by token, offset by head, count)` for each run of features of a slot.
 template <typename Visit>
 void for_each_run(const LayerView& layer, int tokens, int slot, const Visit& visit) {
-  const int run = layer.head_size == kPanelColumns ? 8 : layer.head_size;
+  const int run = has_fast_heads(layer.head_size) ? 8 : layer.head_size;
   size_t by_token = 0;
   for (int token = 0; token < tokens; ++token) {
     const int permutation = layer.permutation(slot * tokens + token);
@@ -29,8 +29,7 @@ void for_each_run(const LayerView& layer, int tokens, int slot, const Visit& vis
 Caches::Caches(const Program& program, Stream& stream, Constants& constants)
     : program_(program),
       stream_(stream),
-      staged_(static_cast<size_t>(program.tokens) *
-              static_cast<size_t>(program.cache_width())) {
+      staged_(static_cast<size_t>(program.tokens) * static_cast<size_t>(program.cache_width())) {
   const auto upload = [&](const HeadNorm& norm) {
     return HeadNormView{constants.upload(norm.weight), constants.upload(norm.bias), norm.epsilon,
                         norm.kind == NormKind::kLayer};
@@ -60,7 +59,8 @@ Caches::Caches(const Program& program, Stream& stream, Constants& constants)
 
 KeyForm Caches::key_form() const {
   const Rotation& rotation = program_.rotation;
-  const bool moves = rotation.frequencies.empty() && !rotation.absolute() && !program_.layers.empty();
+  const bool moves =
+      rotation.frequencies.empty() && !rotation.absolute() && !program_.layers.empty();
   return moves ? KeyForm::kUnpositioned : KeyForm::kRotated;
 }
 

@@ -43,7 +43,8 @@ std::vector<Fp16> filter_weights(const CodecLayer& layer) {
       layer.filter.read_row(static_cast<size_t>(frame) * layer.output.channels + channel, 0, row);
     }
     for (size_t i = 0; i < taps * reads; ++i) {
-      append_padded(weights, std::span(row).subspan((i % reads * taps + i / reads) * channels, channels),
+      append_padded(weights,
+                    std::span(row).subspan((i % reads * taps + i / reads) * channels, channels),
                     layer.input.channels);
     }
   }
@@ -68,13 +69,19 @@ CodecRunner::CodecRunner(const Codec& codec, Stream& stream, Constants& constant
   const auto library = CudnnFilter::open(stream);
   const auto compile = [&](const CodecLayer& layer) {
     const ClipShape input = filter_input(layer);
-    const FilterShape shape{input.frames, {input.height, input.width, input.channels},
-                            layer.frames_written() * padded(layer.output.channels), layer.kernel,
-                            layer.stride, true, layer.relu};
+    const FilterShape shape{input.frames,
+                            {input.height, input.width, input.channels},
+                            layer.frames_written() * padded(layer.output.channels),
+                            layer.kernel,
+                            layer.stride,
+                            true,
+                            layer.relu};
     std::vector<Fp16> bias;
     append_padded(bias, layer.filter.bias, layer.output.channels);
-    const bool plain = !layer.relu && !layer.skip && std::ranges::count(bias, 0) == std::ssize(bias);
-    return Layer{&layer, {library, shape, constants.upload(filter_weights(layer))},
+    const bool plain =
+        !layer.relu && !layer.skip && std::ranges::count(bias, 0) == std::ssize(bias);
+    return Layer{&layer,
+                 {library, shape, constants.upload(filter_weights(layer))},
                  plain ? nullptr : constants.upload(bias)};
   };
   for (const CodecLayer& layer : codec.encoder) encoder_.push_back(compile(layer));
@@ -118,8 +125,12 @@ std::vector<float> CodecRunner::encode(std::span<const float> video, bool fresh,
   stream_.copy(values, video.data(), video.size_bytes());
   const Clip pictures = clip_of(buffer(0), codec_.encoder.front().input);
   const ClipShape& shape = codec_.video;
-  launch_fold_video(stream_, {pictures, codec_.fold, {shape.height, shape.width, shape.channels},
-                              values, nullptr, nullptr});
+  launch_fold_video(stream_, {pictures,
+                              codec_.fold,
+                              {shape.height, shape.width, shape.channels},
+                              values,
+                              nullptr,
+                              nullptr});
   const ClipShape& output = codec_.encoder.back().output;
   std::vector<Fp16> stored(frame_size(output));
   stream_.copy(stored.data(), run(encoder_, pictures, memory).data, stored.size() * sizeof(Fp16));
@@ -178,7 +189,9 @@ void CodecRunner::decode(Rows<float> latent, bool first, Fp16* memory, size_t wo
   }
   const ClipShape& video = codec_.video;
   launch_unfold_video(
-      stream_, {clip, codec_.fold, {video.height, video.width, video.channels},
+      stream_, {clip,
+                codec_.fold,
+                {video.height, video.width, video.channels},
                 with_values_ ? static_cast<float*>(values_.get()) + world * video.size() : nullptr,
                 static_cast<uint8_t*>(device_pixels_.get()) + world * video.size(),
                 static_cast<uint8_t*>(spoiled_.get()) + world});

@@ -108,7 +108,8 @@ Rows<const Bf16> Constants::stage(const Dense& dense) {
 Weights Constants::pack_wide(const Dense& dense, bool fp8) {
   const Rows<const Bf16> source = stage(dense);
   Weights weights{.matrix = {nullptr, round_up(dense.outputs(), kFeatureGroup)},
-                  .panels = divide_up(dense.inputs(), kPanelColumns * (fp8 ? 2 : 1))};
+                  .panels = divide_up(dense.inputs(), kPanelColumns * (fp8 ? 2 : 1)),
+                  .passing = true};
   if (fp8) {
     float* longest = upload(std::vector<float>{1e-20F});  // zero would mean bf16
     launch_measure_rows(stream_, {source, dense.outputs(), longest});

@@ -80,7 +80,8 @@ class CudaBackend final : public Backend {
 
   DeviceInfo device() const override {
     return {fmt::format("cuda:{}", device_), properties_.name,
-            precision_ == Precision::kFp8 ? "fp8" : "bf16", mean_weight_bytes(program_, precision_)};
+            precision_ == Precision::kFp8 ? "fp8" : "bf16",
+            mean_weight_bytes(program_, precision_)};
   }
 
   MemoryUse memory() const override {
@@ -133,7 +134,7 @@ class CudaBackend final : public Backend {
   }
 
   StepOutput step(const StepBatch& batch) override {
-    const StepShape shape = stage(batch);
+    const StepShape shape = stage(batch, branch_count(batch));
     StepGraphs& graphs = graphs_[shape];
     if (!graphs.before) graphs = capture(shape);
     stream_.run(graphs.before);
@@ -150,7 +151,7 @@ class CudaBackend final : public Backend {
 
   // Timers between kernels would stop them overlapping, so each kind runs as a graph of its own.
   std::vector<OperationTime> profile(const StepBatch& batch) override {
-    const StepShape shape = stage(batch);
+    const StepShape shape = stage(batch, 1);
     const size_t passes = passes_of(shape).size();
     stream_.separate();
     launch_passes(shape, 0, passes, true, {});
@@ -164,14 +165,15 @@ class CudaBackend final : public Backend {
     if (codec_) times.push_back(profile_decoder(batch));
     for (const std::string_view kind : kinds) {
       int calls = 0;
-      const Graph graph = stream_.capture([&] { calls = launch_passes(shape, 0, passes, true, kind); });
+      const Graph graph =
+          stream_.capture([&] { calls = launch_passes(shape, 0, passes, true, kind); });
       times.push_back({std::string(kind), calls, stream_.seconds_to_run(graph)});
     }
     return times;
   }
 
   void run_prefix(const StepBatch& batch, size_t operations) override {
-    const StepShape shape = stage(batch);
+    const StepShape shape = stage(batch, 1);
     const DevicePass& pass = passes_of(shape).front();
     stream_.separate();
     exchange_.begin_frame(shape);
@@ -191,6 +193,7 @@ class CudaBackend final : public Backend {
   }
 
  private:
+  static constexpr int kRowsThatFill = 4096;  // fewer do best with half the device for each branch
   static constexpr std::string_view kSampler = "sampler";
   static constexpr std::string_view kMoveKeys = "move_keys";
 
@@ -200,13 +203,28 @@ class CudaBackend final : public Backend {
     return schedules_.at(static_cast<size_t>(shape.schedule));
   }
 
-  StepShape stage(const StepBatch& batch) {
+  // Attention is bound by exponentials, and the products between by latency and memory. In two
+  // branches, one's kernels fill the gaps and the idle units of the other's.
+  int branch_count(const StepBatch& batch) const {
+    const bool may = !stream_.is_lent() && batch.worlds.size() > 1 &&
+                     std::ranges::none_of(batch.lanes, &LaneStep::continues_clip);
+    return may && std::ssize(batch.lanes) * program_.heads >=
+                       int64_t{2} * stream_.limits().multiprocessors
+               ? 2
+               : 1;
+  }
+
+  StepShape stage(const StepBatch& batch, int branches) {
     select();
     const StepShape shape{batch.schedule, padded_worlds(batch.worlds.size()),
-                          static_cast<int>(batch.lanes_per_world())};
-    if (shape.lanes() > exchange_.lanes()) {
+                          static_cast<int>(batch.lanes_per_world()), branches};
+    for (int i = branches - 1; i >= 0; --i) {
+      workspace_.select(i);
+      if (shape.branch(i).lanes() <= workspace_.lanes() && shape.lanes() <= exchange_.lanes())
+        continue;
       stream_.wait();
       graphs_.clear();  // they hold addresses that are about to change
+      workspace_.reserve(stream_, shape.branch(i).lanes());
       exchange_.reserve(shape.lanes());
     }
     staged_lanes_ = static_cast<int>(batch.lanes.size());
@@ -218,9 +236,18 @@ class CudaBackend final : public Backend {
     const std::vector<DevicePass>& passes = passes_of(shape);
     size_t split = passes.size();
     while (codec_ && split > 0 && passes[split - 1].cache_only) --split;
-    StepGraphs graphs{stream_.capture([&] { launch_passes(shape, 0, split, true, {}); }), nullptr};
+    StepGraphs graphs{stream_.capture([&] {
+                        stream_.branch(shape.branches,
+                                       shape.lanes() * program_.tokens < kRowsThatFill,
+                                       [&](int branch) {
+                                         workspace_.select(branch);
+                                         launch_passes(shape.branch(branch), 0, split, true, {});
+                                       });
+                      }),
+                      nullptr};
     if (split < passes.size()) {
-      graphs.after = stream_.capture([&] { launch_passes(shape, split, passes.size(), false, {}); });
+      graphs.after =
+          stream_.capture([&] { launch_passes(shape, split, passes.size(), false, {}); });
     }
     return graphs;
   }
@@ -255,11 +282,13 @@ class CudaBackend final : public Backend {
   }
 
   void decode(const StepBatch& batch) {
-    codec_->prepare(batch.worlds.size(), std::ranges::any_of(batch.worlds, &WorldStep::needs_values));
+    codec_->prepare(batch.worlds.size(),
+                    std::ranges::any_of(batch.worlds, &WorldStep::needs_values));
     for (size_t world = 0; world < batch.worlds.size(); ++world) {
       const size_t index = world * batch.lanes_per_world();
       const LaneStep& lane = batch.lanes[index];
-      codec_->decode(exchange_.sample(index), lane.frame == 0, caches_.codec_memory(lane.cache), world);
+      codec_->decode(exchange_.sample(index), lane.frame == 0, caches_.codec_memory(lane.cache),
+                     world);
     }
   }
 
@@ -273,7 +302,8 @@ class CudaBackend final : public Backend {
     codec_->prepare(1, false);
     decode_one(true);
     const auto worlds = static_cast<int>(batch.worlds.size());
-    return {"decode", worlds, worlds * stream_.seconds_to_run(stream_.capture([&] { decode_one(false); }))};
+    return {"decode", worlds,
+            worlds * stream_.seconds_to_run(stream_.capture([&] { decode_one(false); }))};
   }
 
   const Program& program_;
@@ -295,7 +325,8 @@ class CudaBackend final : public Backend {
 
 }  // namespace
 
-std::unique_ptr<Backend> make_cuda_backend(const Program& program, int device, Precision precision) {
+std::unique_ptr<Backend> make_cuda_backend(const Program& program, int device,
+                                           Precision precision) {
   return std::make_unique<CudaBackend>(program, device, precision);
 }
 

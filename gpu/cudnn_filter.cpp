@@ -19,7 +19,8 @@ Function* cudnn_function(const char* name) {
   static void* const library = dlopen(fmt::format("libcudnn.so.{}", CUDNN_MAJOR).c_str(), RTLD_NOW);
   void* address = library == nullptr ? nullptr : dlsym(library, name);
   if (address == nullptr) {
-    throw Unavailable(fmt::format("this model needs cuDNN {}, which is not installed", CUDNN_MAJOR));
+    throw Unavailable(
+        fmt::format("this model needs cuDNN {}, which is not installed", CUDNN_MAJOR));
   }
   return reinterpret_cast<Function*>(address);
 }
@@ -41,7 +42,8 @@ std::shared_ptr<Handle> create(cudnnStatus_t (*make)(Handle**), cudnnStatus_t (*
 
 constexpr auto kAlgorithm = CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM;
 
-std::shared_ptr<cudnnTensorStruct> describe(cudnnDataType_t type, int count, const ImageShape& shape) {
+std::shared_ptr<cudnnTensorStruct> describe(cudnnDataType_t type, int count,
+                                            const ImageShape& shape) {
   auto images = create(WORLDGEN_CUDNN(cudnnCreateTensorDescriptor),
                        WORLDGEN_CUDNN(cudnnDestroyTensorDescriptor));
   check(WORLDGEN_CUDNN(cudnnSetTensor4dDescriptor)(images.get(), CUDNN_TENSOR_NHWC, type, count,
@@ -68,7 +70,7 @@ struct CudnnFilter::Descriptors {
 
 std::shared_ptr<CudnnFilter::Library> CudnnFilter::open(Stream& stream) {
   const auto handle = create(WORLDGEN_CUDNN(cudnnCreate), WORLDGEN_CUDNN(cudnnDestroy));
-  check(WORLDGEN_CUDNN(cudnnSetStream)(handle.get(), stream.get()));
+  check(WORLDGEN_CUDNN(cudnnSetStream)(handle.get(), stream.lend()));
   return std::make_shared<Library>(Library{stream, handle});
 }
 
@@ -78,15 +80,18 @@ CudnnFilter::CudnnFilter(std::shared_ptr<Library> library, const FilterShape& sh
   const cudnnDataType_t type = shape.fp16 ? CUDNN_DATA_HALF : CUDNN_DATA_BFLOAT16;
   const ImageShape output{divide_up(shape.input.height, shape.stride),
                           divide_up(shape.input.width, shape.stride), shape.outputs};
-  const Descriptors d{
-      describe(type, shape.count, shape.input),
-      describe(type, shape.count, output),
-      describe(type, 1, {1, 1, shape.outputs}),
-      create(WORLDGEN_CUDNN(cudnnCreateFilterDescriptor), WORLDGEN_CUDNN(cudnnDestroyFilterDescriptor)),
-      create(WORLDGEN_CUDNN(cudnnCreateConvolutionDescriptor), WORLDGEN_CUDNN(cudnnDestroyConvolutionDescriptor)),
-      create(WORLDGEN_CUDNN(cudnnCreateActivationDescriptor), WORLDGEN_CUDNN(cudnnDestroyActivationDescriptor))};
-  check(WORLDGEN_CUDNN(cudnnSetFilter4dDescriptor)(d.filter.get(), type, CUDNN_TENSOR_NHWC, shape.outputs,
-                                                   shape.input.channels, shape.kernel, shape.kernel));
+  const Descriptors d{describe(type, shape.count, shape.input),
+                      describe(type, shape.count, output),
+                      describe(type, 1, {1, 1, shape.outputs}),
+                      create(WORLDGEN_CUDNN(cudnnCreateFilterDescriptor),
+                             WORLDGEN_CUDNN(cudnnDestroyFilterDescriptor)),
+                      create(WORLDGEN_CUDNN(cudnnCreateConvolutionDescriptor),
+                             WORLDGEN_CUDNN(cudnnDestroyConvolutionDescriptor)),
+                      create(WORLDGEN_CUDNN(cudnnCreateActivationDescriptor),
+                             WORLDGEN_CUDNN(cudnnDestroyActivationDescriptor))};
+  check(WORLDGEN_CUDNN(cudnnSetFilter4dDescriptor)(d.filter.get(), type, CUDNN_TENSOR_NHWC,
+                                                   shape.outputs, shape.input.channels,
+                                                   shape.kernel, shape.kernel));
   check(WORLDGEN_CUDNN(cudnnSetConvolution2dDescriptor)(
       d.convolution.get(), shape.kernel / 2, shape.kernel / 2, shape.stride, shape.stride, 1, 1,
       CUDNN_CROSS_CORRELATION, CUDNN_DATA_FLOAT));

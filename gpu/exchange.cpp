@@ -32,10 +32,10 @@ Exchange::Exchange(const Program& program, Stream& stream, Constants& constants,
 }
 
 void Exchange::reserve(int lanes) {
+  if (lanes <= memory_.lanes) return;
   memory_ = {};
-  workspace_.reserve(stream_, lanes);
   const auto count = static_cast<size_t>(lanes);
-  const size_t control_bytes = count * controls().stride * sizeof(float);
+  const size_t control_bytes = count * control_stride() * sizeof(float);
   memory_ = {lanes,
              allocate_pinned(count * sizeof(Lane)),
              allocate_pinned(count * sample_size() * sizeof(float)),
@@ -46,8 +46,8 @@ void Exchange::reserve(int lanes) {
              allocate_device(count * 2 * table_size() * sizeof(float))};
 }
 
-Rows<float> Exchange::controls() const {
-  return program_.controls ? workspace_.floats(*program_.controls) : Rows<float>{};
+int Exchange::control_stride() const {
+  return program_.controls ? workspace_.stride(*program_.controls) : 0;
 }
 
 Rows<float> Exchange::row_per_lane(BufferId buffer) const {
@@ -66,7 +66,8 @@ StepOutput Exchange::samples(size_t worlds) const {
 }
 
 Batch Exchange::batch(const StepShape& shape) const {
-  return {static_cast<Lane*>(memory_.device_lanes.get()), shape.lanes(), program_.tokens};
+  return {static_cast<Lane*>(memory_.device_lanes.get()) + shape.first_lane(), shape.lanes(),
+          program_.tokens};
 }
 
 void Exchange::point_at_tables(Lane& lane, size_t index) const {
@@ -83,7 +84,7 @@ void Exchange::point_at_tables(Lane& lane, size_t index) const {
 void Exchange::stage_controls(const Controls& reading, size_t index) const {
   if (!program_.controls) return;
   const int size = program_.buffer(*program_.controls).channels;
-  const int stride = controls().stride;
+  const int stride = control_stride();
   float* row = static_cast<float*>(memory_.controls.get()) + index * stride;
   for (int i = 0; i < stride; ++i) row[i] = i < size ? reading.element(i, size) : 0;
 }
@@ -117,28 +118,35 @@ void Exchange::stage(const StepBatch& batch, const StepShape& shape) {
 
 // Later kernels read lanes, tables and past keys before they wait, so these two overlap nothing.
 void Exchange::begin_frame(const StepShape& shape) {
-  launch_begin_frame(stream_, {static_cast<const Lane*>(memory_.host_lanes.get()),
-                               static_cast<const float*>(memory_.starts.get()),
-                               static_cast<Lane*>(memory_.device_lanes.get()),
-                               row_per_lane(program_.sample), shape.lanes(), shape.lanes_per_world,
-                               static_cast<const float*>(memory_.controls.get()), controls(),
-                               token_angles_, frame_angles_, program_.tokens, program_.head_size});
+  const size_t first = shape.first_lane();
+  launch_begin_frame(
+      stream_, {static_cast<const Lane*>(memory_.host_lanes.get()) + first,
+                static_cast<const float*>(memory_.starts.get()) + shape.first_world * sample_size(),
+                static_cast<Lane*>(memory_.device_lanes.get()) + first,
+                row_per_lane(program_.sample), shape.lanes(), shape.lanes_per_world,
+                static_cast<const float*>(memory_.controls.get()) + first * control_stride(),
+                program_.controls ? workspace_.floats(*program_.controls) : Rows<float>{},
+                token_angles_, frame_angles_, program_.tokens, program_.head_size});
   stream_.separate();
 }
 
 void Exchange::move_keys(const StepShape& shape) {
   const std::vector<LayerView>& layers = caches_.layers();
-  launch_move_keys(stream_, {device_layers_, static_cast<int>(layers.size()), sin_, cos_, batch(shape)},
+  launch_move_keys(stream_,
+                   {device_layers_, static_cast<int>(layers.size()), sin_, cos_, batch(shape)},
                    std::ranges::max(layers, {}, &LayerView::ring_tokens));
   stream_.separate();
 }
 
-void Exchange::advance_sample(const StepShape& shape, std::optional<float> step_size, bool deliver) {
-  launch_advance_sample(stream_, {batch(shape).lanes, row_per_lane(program_.sample),
-                                  step_size ? row_per_lane(program_.velocity) : Rows<float>{},
-                                  shape.worlds, shape.lanes_per_world, step_size.value_or(0),
-                                  deliver ? static_cast<float*>(memory_.values.get()) : nullptr,
-                                  static_cast<uint8_t*>(memory_.pixels.get())});
+void Exchange::advance_sample(const StepShape& shape, std::optional<float> step_size,
+                              bool deliver) {
+  const size_t first = shape.first_world * sample_size();
+  launch_advance_sample(
+      stream_, {batch(shape).lanes, row_per_lane(program_.sample),
+                step_size ? row_per_lane(program_.velocity) : Rows<float>{}, shape.worlds,
+                shape.lanes_per_world, step_size.value_or(0),
+                deliver ? static_cast<float*>(memory_.values.get()) + first : nullptr,
+                memory_.pixels ? static_cast<uint8_t*>(memory_.pixels.get()) + first : nullptr});
 }
 
 }  // namespace worldgen::gpu

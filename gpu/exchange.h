@@ -9,15 +9,22 @@
 
 namespace worldgen::gpu {
 
-// What a graph is captured for.
+// What a graph is captured for. Branches are runs of worlds that go through it side by side.
 struct StepShape {
   ScheduleId schedule = 0;
   int worlds = 0, lanes_per_world = 0;
+  int branches = 1;
+  int first_world = 0;  // of a branch
 
   int lanes() const { return worlds * lanes_per_world; }
+  int first_lane() const { return first_world * lanes_per_world; }
+  StepShape branch(int index) const {
+    const int first = worlds * index / branches;
+    return {schedule, worlds * (index + 1) / branches - first, lanes_per_world, 1, first};
+  }
   bool operator<(const StepShape& other) const {
-    return std::tie(schedule, worlds, lanes_per_world) <
-           std::tie(other.schedule, other.worlds, other.lanes_per_world);
+    return std::tie(schedule, worlds, lanes_per_world, branches) <
+           std::tie(other.schedule, other.worlds, other.lanes_per_world, other.branches);
   }
 };
 
@@ -29,17 +36,17 @@ class Exchange {
 
   int lanes() const { return memory_.lanes; }
   size_t lane_bytes() const { return sizeof(Lane) + 2 * table_size() * sizeof(float); }
-  // Makes room here and in the workspace, which moves both.
   void reserve(int lanes);
   // Writes a batch where begin_frame() will read it.
   void stage(const StepBatch& batch, const StepShape& shape);
   Batch batch(const StepShape& shape) const;
 
+  // These take one branch, whose workspace is selected.
   void begin_frame(const StepShape& shape);
   void move_keys(const StepShape& shape);
   void advance_sample(const StepShape& shape, std::optional<float> step_size, bool deliver);
 
-  Rows<float> sample(size_t lane) const;  // on the device, a row for each pixel
+  Rows<float> sample(size_t lane) const;    // on the device, a row for each pixel
   StepOutput samples(size_t worlds) const;  // on the host, once they are delivered
 
  private:
@@ -52,7 +59,7 @@ class Exchange {
 
   size_t sample_size() const { return program_.buffer(program_.sample).size(); }
   size_t table_size() const { return static_cast<size_t>(program_.tokens) * program_.head_size; }
-  Rows<float> controls() const;
+  int control_stride() const;
   Rows<float> row_per_lane(BufferId buffer) const;
   void point_at_tables(Lane& lane, size_t index) const;
   void stage_controls(const Controls& reading, size_t index) const;

@@ -55,6 +55,7 @@ struct Weights {
   Panels matrix;  // a row for each packed_row(feature)
   const float* bias = nullptr;
   int panels = 0;
+  bool passing = false;   // the model is too large for L2 to keep this until its next use
   float longest_row = 0;  // in fp8, the length that is stored as kLargestFp8
 };
 
@@ -122,9 +123,17 @@ struct HeadNormView {
   bool centred = false;
 };
 
+WORLDGEN_HOST_DEVICE constexpr bool has_fast_heads(int head_size) {
+  return head_size == 16 || head_size == 32 || head_size == 64;
+}
+WORLDGEN_HOST_DEVICE constexpr unsigned ring_permutation(unsigned head_size, unsigned token) {
+  return token % 8 * head_size / kPanelColumns * 8;
+}
+
 // One attention layer. Its three rings are [head][slot · tokens + token][head_size], at offsets
-// into a lane's cache. Where keys are rotated once, `stored_keys` is `keys`. With a head size of 64
-// a ring is one panel, permuted like any other.
+// into a lane's cache. Where keys are rotated once, `stored_keys` is `keys`. A token's 16-byte
+// pieces are permuted so that tensor cores can read a plain copy; with heads of 64 that makes a
+// panel.
 struct LayerView {
   size_t keys = 0, values = 0, stored_keys = 0;
   int ring = 0;
@@ -140,16 +149,12 @@ struct LayerView {
   WORLDGEN_HOST_DEVICE int query_width() const { return width() * query_group; }
   // A token's feature i lies at i ^ permutation.
   WORLDGEN_HOST_DEVICE int permutation(int ring_token) const {
-    return head_size == kPanelColumns ? ring_token % 8 * 8 : 0;
+    return has_fast_heads(head_size) ? ring_permutation(head_size, ring_token) : 0;
   }
   WORLDGEN_HOST_DEVICE bool moves_keys() const { return stored_keys != keys; }
   WORLDGEN_HOST_DEVICE size_t at(int head, int ring_token) const {
     return (static_cast<size_t>(head) * ring_tokens + ring_token) * head_size;
   }
 };
-
-constexpr bool has_fast_heads(int head_size) {
-  return head_size == 16 || head_size == 32 || head_size == 64;
-}
 
 }  // namespace worldgen::gpu

@@ -19,7 +19,8 @@ enum class Precision { kBf16, kFp8 };
 
 // Loads the CUDA module from beside the program and makes the back end on one card.
 // `program` must outlive it.
-std::unique_ptr<Backend> make_backend(const Program& program, int device = 0, Precision precision = Precision::kBf16);
+std::unique_ptr<Backend> make_backend(const Program& program, int device = 0,
+                                      Precision precision = Precision::kBf16);
 
 // Throws Unavailable rather than return 0.
 int device_count();

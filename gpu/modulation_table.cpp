@@ -36,8 +36,9 @@ DevicePass ModulationTable::upload(const Pass& pass) {
   }
   float* device = constants_.upload(table);
   for (const auto& [weights, vector_place, place] : products_) {
-    launch_project_vectors(stream_, {weights, {device + vector_place, stride_},
-                                     {device + place, stride_}, program_.actions});
+    launch_project_vectors(
+        stream_,
+        {weights, {device + vector_place, stride_}, {device + place, stride_}, program_.actions});
   }
   return {device, pass.step_size, pass.cache_only};
 }

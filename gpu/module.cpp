@@ -15,7 +15,8 @@ int worldgen_cuda_device_count() {
   return count;
 }
 
-worldgen::Backend* worldgen_cuda_make_backend(const worldgen::Program& program, int device, worldgen::gpu::Precision precision) {
+worldgen::Backend* worldgen_cuda_make_backend(const worldgen::Program& program, int device,
+                                              worldgen::gpu::Precision precision) {
   const int count = worldgen_cuda_device_count();
   if (device < 0 || device >= count) {
     throw Unavailable(

@@ -42,7 +42,8 @@ class NarrowCompiler {
     }
     return [c = c_, scale = c_.table.place(next_norm().scale, shape.channels), scaled = *scaled_,
             sums = sums_](const DevicePass& pass) {
-      return NormAhead{c.table.at(pass, scale), c.workspace.panels(scaled), c.workspace.floats(sums)};
+      return NormAhead{c.table.at(pass, scale), c.workspace.panels(scaled),
+                       c.workspace.floats(sums)};
     };
   }
 
@@ -57,8 +58,13 @@ class NarrowCompiler {
     }
     return [=, c = c_, scaled = scaled_.value(), sums = sums_](const DevicePass& pass,
                                                                const Batch& batch) {
-      return NormedInput{c.workspace.panels(scaled), c.workspace.floats(sums), features, norm.epsilon,
-                         c.table.at(pass, shift), scale ? c.table.at(pass, *scale) : Modulation{}, batch};
+      return NormedInput{c.workspace.panels(scaled),
+                         c.workspace.floats(sums),
+                         features,
+                         norm.epsilon,
+                         c.table.at(pass, shift),
+                         scale ? c.table.at(pass, *scale) : Modulation{},
+                         batch};
     };
   }
 
@@ -112,7 +118,7 @@ class NarrowCompiler {
   }
 
   Compiler c_;
-  size_t index_ = 0;                          // of the operation in hand
+  size_t index_ = 0;                            // of the operation in hand
   std::optional<BufferId> scaled_, projected_;  // shared by all layers
   BufferId sums_ = 0;
 };
@@ -120,11 +126,11 @@ class NarrowCompiler {
 }  // namespace
 
 Launch compile(const Compiler& c, const Attend& operation) {
-  return [=, layer = c.caches.layer(operation.layer)](const DevicePass& /*pass*/, const Batch& batch) {
-    launch_attention(c.stream,
-                     {c.workspace.panels(operation.queries), c.workspace.panels(operation.output),
-                      layer, batch});
-  };
+  return
+      [=, layer = c.caches.layer(operation.layer)](const DevicePass& /*pass*/, const Batch& batch) {
+        launch_attention(c.stream, {c.workspace.panels(operation.queries),
+                                    c.workspace.panels(operation.output), layer, batch});
+      };
 }
 
 std::vector<CompiledOperation> compile_narrow(const Compiler& compiler) {

@@ -16,6 +16,10 @@ Event record_event(cudaStream_t stream) {
   return event;
 }
 
+void order(cudaStream_t first, cudaStream_t then) {
+  check(cudaStreamWaitEvent(then, record_event(first).get()), "ordering streams");
+}
+
 }  // namespace
 
 void check(cudaError_t status, const char* what) {
@@ -34,8 +38,9 @@ DeviceMemory allocate_device(size_t bytes) {
   void* memory = nullptr;
   const cudaError_t status = cudaMalloc(&memory, bytes);
   if (status == cudaErrorMemoryAllocation) {
-    throw std::runtime_error(fmt::format("out of GPU memory: {} MiB more are needed, and {} are free",
-                    (bytes >> 20) + 1, free_device_bytes() >> 20));
+    throw std::runtime_error(
+        fmt::format("out of GPU memory: {} MiB more are needed, and {} are free", (bytes >> 20) + 1,
+                    free_device_bytes() >> 20));
   }
   check(status, "allocating memory");
   return DeviceMemory(memory);
@@ -48,9 +53,11 @@ PinnedMemory allocate_pinned(size_t bytes) {
 }
 
 Stream::Stream(DeviceLimits limits) : limits_(limits) {
-  cudaStream_t handle = nullptr;
-  check(cudaStreamCreateWithFlags(&handle, cudaStreamNonBlocking), "creating a stream");
-  stream_.reset(handle);
+  for (auto& stream : streams_) {
+    cudaStream_t handle = nullptr;
+    check(cudaStreamCreateWithFlags(&handle, cudaStreamNonBlocking), "creating a stream");
+    stream.reset(handle);
+  }
 }
 
 void Stream::launch(const void* kernel, const LaunchShape& shape, void* arguments) {
@@ -86,13 +93,30 @@ void Stream::launch(const void* kernel, const LaunchShape& shape, void* argument
   may_overlap_ = true;
 }
 
+void Stream::branch(int count, bool divides, const std::function<void(int branch)>& launches) {
+  for (int i = 1; i < count; ++i) order(get(), streams_.at(i).get());
+  const DeviceLimits whole = limits_;
+  if (divides) limits_.multiprocessors /= count;
+  for (int i = count - 1; i >= 0; --i) {
+    branch_ = i;
+    separate();
+    launches(i);
+  }
+  limits_ = whole;
+  for (int i = 1; i < count; ++i) order(streams_.at(i).get(), get());
+  if (count > 1) separate();
+}
+
 Graph Stream::capture(const std::function<void()>& launches) {
+  const DeviceLimits whole = limits_;
   check(cudaStreamBeginCapture(get(), cudaStreamCaptureModeRelaxed), "starting a graph");
   cudaGraph_t handle = nullptr;
   try {
     separate();
     launches();
   } catch (...) {
+    branch_ = 0;
+    limits_ = whole;
     if (cudaStreamEndCapture(get(), &handle) == cudaSuccess) cudaGraphDestroy(handle);
     throw;
   }
@@ -121,9 +145,7 @@ double Stream::seconds_to_run(const Graph& graph) {
 
 void Stream::wait() { check(cudaStreamSynchronize(get()), "running kernels"); }
 
-void Stream::follow(const Stream& other) {
-  check(cudaStreamWaitEvent(get(), record_event(other.get()).get()), "ordering streams");
-}
+void Stream::follow(const Stream& other) { order(other.get(), get()); }
 
 void Stream::clear(void* memory, size_t bytes) {
   check(cudaMemsetAsync(memory, 0, bytes, get()), "clearing memory");

@@ -4,6 +4,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include <array>
 #include <cstddef>
 #include <functional>
 #include <memory>
@@ -41,11 +42,19 @@ struct LaunchShape {
   bool pairs = false;  // each two blocks run together and reach each other's shared memory
 };
 
+constexpr int kMaxBranches = 2;
+
 class Stream {
  public:
   explicit Stream(DeviceLimits limits);
 
-  cudaStream_t get() const { return stream_.get(); }
+  cudaStream_t get() const { return streams_[branch_].get(); }
+  // For a library that keeps the handle, and so cannot follow into branches.
+  cudaStream_t lend() {
+    lent_ = true;
+    return get();
+  }
+  bool is_lent() const { return lent_; }
   const DeviceLimits& limits() const { return limits_; }
 
   // Where the kernel was compiled for Hopper, it may start while earlier ones still run. It must
@@ -56,6 +65,10 @@ class Stream {
   }
   // The next kernel starts only when all earlier work is done.
   void separate() { may_overlap_ = false; }
+
+  // Calls `launches` for each branch. What they launch runs side by side, and later work after it.
+  // With `divides`, each is told that it has only its share of the multiprocessors.
+  void branch(int count, bool divides, const std::function<void(int branch)>& launches);
 
   Graph capture(const std::function<void()>& launches);
   void run(const Graph& graph);
@@ -73,9 +86,10 @@ class Stream {
  private:
   void launch(const void* kernel, const LaunchShape& shape, void* arguments);
 
-  Owned<CUstream_st, cudaStreamDestroy> stream_;
+  std::array<Owned<CUstream_st, cudaStreamDestroy>, kMaxBranches> streams_;
+  size_t branch_ = 0;
   DeviceLimits limits_;
-  bool may_overlap_ = false;
+  bool may_overlap_ = false, lent_ = false;
 };
 
 }  // namespace worldgen::gpu

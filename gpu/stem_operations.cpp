@@ -117,9 +117,9 @@ Launch compile(const Compiler& c, const PatchEmbed& operation, NormAheadOf next_
           weights = c.constants.pack({&operation.dense}, shape.channels)](const DevicePass& pass,
                                                                           const Batch& batch) {
     if (input == c.program.sample) {
-      launch_gather_patches(c.stream,
-                            {c.workspace.floats(input), shape, pass.cache_only && !c.program.codec,
-                             batch, c.workspace.panels(patches), places});
+      launch_gather_patches(
+          c.stream, {c.workspace.floats(input), shape, pass.cache_only && !c.program.codec, batch,
+                     c.workspace.panels(patches), places});
     } else {
       launch_norm_image(c.stream, {c.workspace.image(input), shape, norm, batch, Rows<Bf16>{},
                                    c.workspace.panels(patches), places});

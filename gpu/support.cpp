@@ -24,8 +24,8 @@ class Lacks {
   }
   void report() const {
     if (names_.empty()) return;
-    throw Unavailable(fmt::format("the CUDA back end lacks what this model needs: {}",
-                                  fmt::join(names_, ", ")));
+    throw Unavailable(
+        fmt::format("the CUDA back end lacks what this model needs: {}", fmt::join(names_, ", ")));
   }
 
  private:
@@ -121,7 +121,8 @@ double mean_weight_bytes(const Program& program, Precision precision) {
 MemoryUse footprint_of(const Program& program, Precision precision) {
   MemoryUse use{.weights = weight_totals(program, precision).bytes};
   for (int layer = 0; layer < std::ssize(program.layers); ++layer) {
-    use.caches += 2 * sizeof(Bf16) * program.ring_of(layer).slots() * program.tokens * program.cache_width();
+    use.caches +=
+        2 * sizeof(Bf16) * program.ring_of(layer).slots() * program.tokens * program.cache_width();
   }
   for (const BufferShape& buffer : program.buffers) use.scratch += buffer.size() * sizeof(float);
   if (!program.codec) return use;
@@ -140,7 +141,8 @@ ClipShape filter_input(const CodecLayer& layer) {
 size_t padded_memory_size(std::span<const CodecLayer> chain) {
   size_t size = 0;
   for (const CodecLayer& layer : chain) {
-    if (layer.remembers) size += layer.input.pixels() * round_up(layer.input.channels, kChannelPadding);
+    if (layer.remembers)
+      size += layer.input.pixels() * round_up(layer.input.channels, kChannelPadding);
   }
   return size;
 }

@@ -21,7 +21,8 @@ void check_supported(const Program& program, Precision precision = Precision::kB
 MemoryUse footprint_of(const Program& program, Precision precision);
 double mean_weight_bytes(const Program& program, Precision precision);
 
-// A codec's sizes, in fp16 with padded channels. A world's memory is the decoder's, then the encoder's.
+// A codec's sizes, in fp16 with padded channels. A world's memory is the decoder's, then the
+// encoder's.
 constexpr size_t kCodecBuffers = 3;
 ClipShape filter_input(const CodecLayer& layer);  // with the frames that it reads side by side
 size_t padded_memory_size(std::span<const CodecLayer> chain);

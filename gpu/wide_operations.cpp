@@ -15,24 +15,21 @@
 namespace worldgen::gpu {
 namespace {
 
-constexpr int kMaxSplits = 8;
+constexpr int kMaxSplits = 4;
 
 struct WideLayer {
   Weights weights;
   int splits = 1;
-  bool adds_to_residual = false;
 };
 
-// Enough to give one frame a block on each multiprocessor of a large card. It sets the order of
-// sums, so it depends on the model alone.
-int split_count(const WideLayer& layer, int tokens) {
-  constexpr int kBlocks = 128;
-  const Weights& weights = layer.weights;
-  const int width = tokens > kMaxTileRows ? 128 : 64;
-  const int tiles = divide_up(tokens, kMaxTileRows) * divide_up(weights.matrix.rows, width);
+// Splits let tiles be large and still fill the device. They set the order of sums, so their count
+// depends on the layer alone.
+int split_count(const Weights& weights) {
+  constexpr int kDeepestPanels = 32;
+  const int depth = weights.panels * (weights.longest_row == 0 ? 1 : 2);
   int splits = 1;
-  while (layer.adds_to_residual && splits < kMaxSplits && 2 * splits * tiles <= kBlocks &&
-         weights.panels % (2 * splits) == 0) {
+  while (splits < kMaxSplits && weights.panels % (2 * splits) == 0 &&
+         (splits == 1 || depth > splits * kDeepestPanels)) {
     splits *= 2;
   }
   return splits;
@@ -136,8 +133,8 @@ class WideCompiler {
   // Packs a layer, and returns how to make its input.
   InputOf add_layer(const Dense& dense, const Source& source, bool adds_to_residual = false) {
     const int rows = c_.workspace.shape(source.panels).rows();
-    WideLayer layer{c_.constants.pack_wide(dense, source.lengths.has_value()), 1, adds_to_residual};
-    layer.splits = split_count(layer, rows);
+    WideLayer layer{c_.constants.pack_wide(dense, source.lengths.has_value())};
+    if (adds_to_residual) layer.splits = split_count(layer.weights);
     layers_->push_back(layer);
     return [=, c = c_, layers = layers_, next = layers_->size()](const Batch& batch) {
       return WideInput{c.workspace.panels(source.panels), batch.lane_count * rows,
@@ -160,7 +157,10 @@ class WideCompiler {
       norm(pass, batch);
       launch_wide_qkv(c.stream, weights, input(batch),
                       {{c.workspace.panels(queries), layer, batch, Rows<float>{}},
-                       mix, first.values, first.ring, first.ring_tokens});
+                       mix,
+                       first.values,
+                       first.ring,
+                       first.ring_tokens});
     };
   }
 
@@ -181,7 +181,8 @@ class WideCompiler {
   Launch add(const GatedLinear& operation) {
     const bool to_floats = c_.workspace.is_float(operation.output);
     const bool silu = !operation.gate.empty();
-    const Source source = normed_source(operation.input, fp8_ && multiplies_in_fp8(c_.program, operation));
+    const Source source =
+        normed_source(operation.input, fp8_ && multiplies_in_fp8(c_.program, operation));
     Launch norm = take_norm(operation.input, operation.norm, source);
     InputOf input = add_layer(silu ? operation.gate : operation.value, source);
     const Weights weights = layers_->back().weights;
@@ -214,7 +215,8 @@ class WideCompiler {
     pending_ = {operation.residual, sums, index, c_.table.place(operation.gate, shape.channels)};
     return [=, c = c_, layers = layers_](const DevicePass& /*pass*/, const Batch& batch) {
       const WideLayer& layer = layers->at(index);
-      launch_partial_sums(c.stream, layer.weights, input(batch), {c.workspace.image(sums), layer.splits});
+      launch_partial_sums(c.stream, layer.weights, input(batch),
+                          {c.workspace.image(sums), layer.splits});
     };
   }
 
@@ -233,7 +235,7 @@ class WideCompiler {
   bool fp8_;
   std::shared_ptr<std::vector<WideLayer>> layers_ = std::make_shared<std::vector<WideLayer>>();
   std::map<std::tuple<Use, int, int>, BufferId> scratch_;
-  std::optional<Source> fp8_hidden_;     // what the operation before wrote, if it was in fp8
+  std::optional<Source> fp8_hidden_;  // what the operation before wrote, if it was in fp8
   std::optional<Pending> pending_;
 };
 

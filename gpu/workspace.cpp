@@ -56,7 +56,8 @@ size_t Workspace::bytes_for(int lanes) const {
 }
 
 void Workspace::reserve(Stream& stream, int lanes) {
-  if (lanes <= lanes_) return;
+  Set& set = sets_.at(branch_);
+  if (lanes <= set.lanes) return;
   // Kernels count rows in 32 bits, and lanes in one dimension of a grid.
   constexpr int kMaxLanes = 65535;
   constexpr int64_t kMaxRows = int64_t{1} << 27;
@@ -65,16 +66,21 @@ void Workspace::reserve(Stream& stream, int lanes) {
       throw std::runtime_error(fmt::format("a batch of {} is too large for one step", lanes));
     }
   }
-  memory_.reset();
-  lanes_ = 0;
+  set = {};
   size_t offset = 0;
-  for (Buffer& each : buffers_) {
-    each.offset = offset;
+  for (const Buffer& each : buffers_) {
+    set.offsets.push_back(offset);
     offset += each.bytes(lanes);
   }
-  memory_ = allocate_device(offset);
-  stream.clear(memory_.get(), offset);
-  lanes_ = lanes;
+  set.memory = allocate_device(offset);
+  stream.clear(set.memory.get(), offset);
+  set.lanes = lanes;
+}
+
+size_t Workspace::bytes() const {
+  size_t total = 0;
+  for (const Set& set : sets_) total += bytes_for(set.lanes);
+  return total;
 }
 
 std::vector<float> Workspace::read(Stream& stream, BufferId id, int lanes) const {
@@ -89,14 +95,15 @@ std::vector<float> Workspace::read(Stream& stream, BufferId id, int lanes) const
     return values;
   }
   const bool paneled = source.storage == Storage::kPanels;
-  std::vector<Bf16> stored(source.bytes(paneled ? lanes_ : lanes) / sizeof(Bf16));
+  std::vector<Bf16> stored(source.bytes(paneled ? this->lanes() : lanes) / sizeof(Bf16));
   stream.copy(stored.data(), address<Bf16>(id), stored.size() * sizeof(Bf16));
-  const Panels as_panels{stored.data(), source.rows(lanes_)};
+  const Panels as_panels{stored.data(), source.rows(this->lanes())};
   const Rows<Bf16> as_rows{stored.data(), source.stride()};
   float* next = values.data();
   for (int row = 0; row < rows; ++row) {
     for (int column = 0; column < source.shape.channels; ++column) {
-      *next++ = widen(paneled ? *as_panels.at(row, column) : *as_rows.at(row, column)) / source.unit;
+      *next++ =
+          widen(paneled ? *as_panels.at(row, column) : *as_rows.at(row, column)) / source.unit;
     }
   }
   return values;

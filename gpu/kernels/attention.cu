@@ -3,8 +3,7 @@
 // The visible keys are cut into chunks of 32, which are dealt in turn to a fixed number of warps.
 // A warp streams its chunks through its own part of shared memory and keeps a running result for
 // the block's queries; at the end the warps' results are merged in order. A batch may change how
-// many queries and heads a block takes, but never which keys are summed together. The stream of
-// chunks runs on from one head into the next, so memory stays busy while results are merged.
+// many queries a block takes, but never which keys are summed together.
 //
 // Small heads make exponentials the scarce unit, so some are polynomials and little else is spent
 // on a score. bf16 has the exponent range of fp32, so a weight is first taken as exp2(score), with
@@ -12,7 +11,7 @@
 
 #include "gpu/kernels/heads.cuh"
 #include "gpu/kernels/launches.h"
-#include "gpu/kernels/tiling.h"
+#include "gpu/kernels/tile_engine.cuh"
 
 namespace worldgen::gpu {
 namespace {
@@ -23,46 +22,59 @@ constexpr float kLargestWeightSum = 0x1p90F;
 template <int kHeadSize>
 struct Chunk {
   static constexpr int kWarps = kHeadSize == 64 ? 4 : 8;
-  static constexpr int kPolynomials = 1;  // of a thread's 8 weights in a row
-  static constexpr int kPieces = kHeadSize / 8;  // of 16 bytes, in a key
+  static constexpr int kPolynomials = 1;                  // of a thread's 8 weights in a row
+  static constexpr int kKeyStride = kWarps * kChunkKeys;  // between a warp's chunks
   static constexpr int kKeyBytes = kChunkKeys * kHeadSize * 2;
   static constexpr int kBytes = 2 * kKeyBytes;  // keys, then values
-
-  // Permuted so that eight keys' pieces fall in different banks. Heads of 64 lie so in the ring.
-  __device__ static uint32_t offset(unsigned key, unsigned piece) {
-    return (key * kPieces + (piece ^ (key * kPieces / 8 % kPieces))) * 16;
-  }
-
-  // From this thread's first pieces. Keys past `key_count` become zeros, since the ring holds anything there.
-  __device__ static void fetch(uint32_t to, const Bf16* keys, const Bf16* values, int key_count) {
-    constexpr int kKeysPerRound = 32 / kPieces;
-    const unsigned piece = threadIdx.x % 32;
-    const int first_key = piece / kPieces;
-    to += kHeadSize == 64 ? 16 * piece : offset(first_key, piece % kPieces);
-#pragma unroll
-    for (int round = 0; round < kPieces; ++round) {
-      const bool present = round * kKeysPerRound + first_key < key_count;
-      const uint32_t target = to + round * 512;
-      copy_16(target, keys + round * 256, present);
-      copy_16(target + kKeyBytes, values + round * 256, present);
-    }
-  }
 
   uint32_t keys[2][kHeadSize / 16][4];  // [16 keys][16 features], as tensor-core operands
   uint32_t values[2][kHeadSize / 16][4];
 
-  __device__ explicit Chunk(uint32_t from) {
-    const unsigned lane = threadIdx.x % 32;
-    const uint32_t key = offset(lane / 16 * 8 + lane % 8, lane / 8 % 2);
-    const uint32_t value = offset(lane % 16, lane / 16);
+  __device__ static unsigned index(unsigned key, unsigned feature) {
+    return key * kHeadSize + (feature ^ ring_permutation(kHeadSize, key));
+  }
+
+  // Where in a stage this thread's rows of the first matrices are, in bytes.
+  struct Places {
+    uint32_t key = 2 * index(threadIdx.x % 32 / 16 * 8 + threadIdx.x % 8, threadIdx.x & 8);
+    uint32_t value = 2 * index(threadIdx.x % 16, threadIdx.x % 32 / 16 * 8);
+  };
+
+  __device__ Chunk(uint32_t stage, const Places& places) {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
 #pragma unroll
       for (int step = 0; step < kHeadSize / 16; ++step) {
-        const uint32_t start = from + half * kKeyBytes / 2;
-        load_matrices(keys[half][step], start + (key ^ 32 * step));
-        load_matrices_transposed(values[half][step], start + kKeyBytes + (value ^ 32 * step));
+        const uint32_t start = stage + half * kKeyBytes / 2;
+        load_matrices(keys[half][step], start + (places.key ^ 32 * step));
+        load_matrices_transposed(values[half][step],
+                                 start + kKeyBytes + (places.value ^ 32 * step));
       }
+    }
+  }
+
+  // The slow way, straight from the ring. Keys past `key_count` repeat the last.
+  __device__ Chunk(const Bf16* from_keys, const Bf16* from_values, int key_count) {
+    const int row = threadIdx.x % 32 / 4, column = threadIdx.x % 4 * 2;
+    const auto at = [&](int key, int feature) { return index(min(key, key_count - 1), feature); };
+#pragma unroll
+    for (int i = 0; i < kHeadSize / 2; ++i) {
+      const int half = i / 4 % 2, step = i / 8, low = i % 2 * 8, high = i / 2 % 2 * 8;
+      keys[half][step][i % 4] = *reinterpret_cast<const uint32_t*>(
+          from_keys + at(16 * half + high + row, 16 * step + low + column));
+      const int key = 16 * half + low + column, feature = 16 * step + high + row;
+      values[half][step][i % 4] = from_values[at(key, feature)] | from_values[at(key + 1, feature)]
+                                                                      << 16;
+    }
+  }
+
+  // A stage holds anything past the last key, and a weight of zero would not cancel a NaN.
+  __device__ void clear_values_from(int key_count) {
+#pragma unroll
+    for (int i = 0; i < kHeadSize / 2; ++i) {
+      const int half = i / 4 % 2;
+      const int held = key_count - (16 * half + i % 2 * 8 + static_cast<int>(threadIdx.x % 4 * 2));
+      values[half][i / 8][i % 4] &= held > 1 ? 0xFFFFFFFFU : held == 1 ? 0xFFFFU : 0;
     }
   }
 };
@@ -78,14 +90,17 @@ struct QueryTile {
   float maximum[2];  // of scores, in powers of two
   float weight[2];   // this thread's share
 
-  __device__ void load(const Attention& job, int head, int first_row, int row_count, int first_below = 0) {
+  __device__ void load(const Attention& job, int first_row, int row_count, int first_below = 0) {
     const int row = threadIdx.x % 32 / 4;
 #pragma unroll
     for (int i = 0; i < kHeadSize / 4; ++i) {
       // Rows that are 8 apart are permuted alike.
       const int below = first_below + i % 2 * 8;
-      const Bf16* pair = job.queries.at(first_row + row, head * kHeadSize + i / 2 * 8 + threadIdx.x % 4 * 2) + below * kPanelColumns;
-      queries[i / 4][i % 4] = row < row_count - below ? *reinterpret_cast<const uint32_t*>(pair) : 0;
+      const Bf16* pair = job.queries.at(first_row + row,
+                                        blockIdx.y * kHeadSize + i / 2 * 8 + threadIdx.x % 4 * 2) +
+                         below * kPanelColumns;
+      queries[i / 4][i % 4] =
+          row < row_count - below ? *reinterpret_cast<const uint32_t*>(pair) : 0;
     }
   }
 
@@ -203,193 +218,168 @@ __device__ Octet merge_warps(const float* results, int warp_floats, int feature)
   return merged * __fdividef(1, weight);
 }
 
-// A block takes kHalves · 8 queries. Each warp has its stages, and then its results.
+// A block takes kHalves · 8 queries. Each warp has its stages, which its results reuse, and then
+// their barriers.
 template <int kSize, int kHalfTiles, int kStageCount, int kBlocks>
 struct Plan {
   static constexpr int kHeadSize = kSize, kHalves = kHalfTiles, kStages = kStageCount;
   static constexpr int kBlocksAtOnce = kBlocks;  // on a multiprocessor
   using Keys = Chunk<kHeadSize>;
   using Tile = QueryTile<kHeadSize>;
-  static constexpr int kStageBytes = kStages * Keys::kBytes;
-  static constexpr int kWarpBytes = kStageBytes + 8 * kHalves * Tile::kResultFloats * 4;
-};
-
-struct HeadRuns : Attention {
-  int heads_per_block;  // 1 where queries are grouped
-};
-
-// Walks over one warp's chunks of a run of heads.
-template <int kHeadSize>
-struct ChunkCursor {
-  static constexpr int kKeyStride = Chunk<kHeadSize>::kWarps * kChunkKeys;
-  const Bf16* start;  // this thread's first piece of the first head's keys
-  int span;           // the keys from there to the end of a head
-  int heads;
-  unsigned offset = 0;  // from `start`
-  int keys_left = 0, heads_left = 0;
-
-  __device__ void seek(const LayerView& layer, int head) {
-    offset = head * layer.ring_tokens * kHeadSize;
-    keys_left = span;
-    heads_left = span > 0 ? heads - head : 0;
-  }
-  __device__ void fetch(const LayerView& layer, uint32_t stage) const {
-    if (heads_left <= 0) return;
-    Chunk<kHeadSize>::fetch(stage, start + offset, start + offset + (layer.values - layer.keys), keys_left);
-  }
-  __device__ void advance(const LayerView& layer) {
-    offset += kKeyStride * kHeadSize;
-    if ((keys_left -= kKeyStride) > 0) return;
-    offset += (layer.ring_tokens - span + keys_left) * kHeadSize;
-    keys_left = span;
-    --heads_left;
-  }
+  static constexpr int kBarriers = kStages * Keys::kBytes;
+  static constexpr int kWarpBytes = round_up(kBarriers + 8 * kStages, 128);
+  static_assert(8 * kHalves * Tile::kResultFloats * 4 <= kBarriers);
 };
 
 // Replaces the results of the rows that have a bit in `unsafe_rows`. Rare, so it is kept simple.
 template <int kHeadSize>
-__device__ __noinline__ void redo_online(const Attention& job, ChunkCursor<kHeadSize> at, int first_head, int head,
+__device__ __noinline__ void redo_online(const Attention& job, const Bf16* keys, int span,
                                          int first_row, int row_count, uint32_t unsafe_rows,
-                                         float* results, uint32_t stage) {
+                                         float* results) {
   QueryTile<kHeadSize> tile;
-  tile.load(job, first_head + head, first_row, row_count);
+  tile.load(job, first_row, row_count);
   tile.start(job.layer.logit_scale);
   tile.maximum[0] = tile.maximum[1] = -INFINITY;
-  await_copy_groups<0>();
-  at.heads = head + 1;
-  for (at.seek(job.layer, head); at.heads_left > 0; at.advance(job.layer)) {
-    __syncwarp();
-    at.fetch(job.layer, stage);
-    close_copy_group();
-    await_copy_groups<0>();
-    __syncwarp();
-    tile.template add<true>(Chunk<kHeadSize>(stage), at.keys_left, true);
+  for (int key = 0; key < span; key += Chunk<kHeadSize>::kKeyStride) {
+    const Bf16* from = keys + key * kHeadSize;
+    tile.template add<true>({from, from + (job.layer.values - job.layer.keys), span - key},
+                            span - key, true);
   }
   tile.store(results, 0, (unsafe_rows & 1) != 0);
   tile.store(results, 1, (unsafe_rows & 2) != 0);
 }
 
-// One warp's part of a block.
+// One warp's chunks, on their way through its stages. A chunk is named by its first key, counted
+// from the warp's first. Everything here is alike for the whole warp.
 template <typename Plan>
-struct WarpWork {
+struct ChunkStream {
   using Keys = typename Plan::Keys;
-  using Tile = typename Plan::Tile;
-  static constexpr int kTiles = divide_up(Plan::kHalves, 2);
+  uint32_t memory;
+  const Bf16* keys;
+  const Bf16* values;
+  int span;  // the keys from the warp's first to the end
 
-  const Attention& job;
-  int first_head, first_row, row_count;
-  uint32_t stages;
-  ChunkCursor<Plan::kHeadSize> ahead;
-  int stage;
+  __device__ uint32_t barrier(int stage) const { return memory + Plan::kBarriers + 8 * stage; }
 
-  // Starts the stream at a head, with those chunks for which `wanted(keys left)` holds.
-  template <typename Wanted>
-  __device__ void fill_stages(int head, bool closes, const Wanted& wanted) {
-    ahead.seek(job.layer, head);
-    stage = 0;
-#pragma unroll
-    for (int i = 0; i < Plan::kStages; ++i, ahead.advance(job.layer)) {
-      if (wanted(ahead.keys_left)) ahead.fetch(job.layer, stages + i * Keys::kBytes);
-      if (closes) close_copy_group();
-    }
+  __device__ void fetch(int stage, int key) const {
+    const int bytes = min(span - key, kChunkKeys) * Plan::kHeadSize * 2;
+    const uint32_t to = memory + stage * Keys::kBytes;
+    const uint64_t policy = cache_policy(true);
+    expect_copies(barrier(stage), 2 * bytes);
+    copy_tile(to, keys + key * Plan::kHeadSize, bytes, barrier(stage), policy);
+    copy_tile(to + Keys::kKeyBytes, values + key * Plan::kHeadSize, bytes, barrier(stage), policy);
+    copies_issued(barrier(stage));
   }
-
-  __device__ void load_queries(Tile (&tiles)[kTiles], int head) const {
-#pragma unroll
-    for (int i = 0; i < kTiles; ++i) tiles[i].load(job, first_head + head, first_row, row_count, 16 * i);
-  }
-
-  __device__ void add_chunks(Tile (&tiles)[kTiles]) {
-#pragma unroll
-    for (int i = 0; i < kTiles; ++i) tiles[i].start(job.layer.logit_scale);
-    for (int left = ahead.span; left > 0; left -= ahead.kKeyStride) {
-      await_copy_groups<Plan::kStages - 1>();
-      __syncwarp();
-      const Keys chunk(stages + stage * Keys::kBytes);
-      __syncwarp();
-      ahead.fetch(job.layer, stages + stage * Keys::kBytes);
-      ahead.advance(job.layer);
-      close_copy_group();
-      stage = stage + 1 == Plan::kStages ? 0 : stage + 1;
-      const auto add = [&](int key_count) {
-#pragma unroll
-        for (int i = 0; i < kTiles; ++i) {
-          tiles[i].template add<false>(chunk, key_count, 2 * i + 1 < Plan::kHalves);
-        }
-      };
-      left >= kChunkKeys ? add(kChunkKeys) : add(left);
-    }
-  }
-
-  __device__ void store(const Tile (&tiles)[kTiles], int head, float* results) {
-    uint32_t unsafe_rows = 0;
-#pragma unroll
-    for (int half = 0; half < Plan::kHalves; ++half) {
-      const bool unsafe = tiles[half / 2].store(results + half / 2 * 16 * Tile::kResultFloats, half % 2);
-      unsafe_rows |= uint32_t{unsafe} << half;
-    }
-    if (!__any_sync(kWholeWarp, unsafe_rows != 0)) return;
+  // The first chunks of the stages that have a bit set.
+  __device__ void fill(uint32_t stages) const {
 #pragma unroll 1
-    for (int row = 0; row < row_count; row += 16, unsafe_rows >>= 2) {
-      if (!__any_sync(kWholeWarp, (unsafe_rows & 3) != 0)) continue;
-      redo_online(job, ahead, first_head, head, first_row + row, row_count - row, unsafe_rows,
-                  results + row * Tile::kResultFloats, stages);
+    for (; stages != 0; stages &= stages - 1) {
+      const int stage = __ffs(stages) - 1;
+      fetch(stage, stage * Keys::kKeyStride);
     }
-    await_copy_groups<0>();
-    __syncwarp();
-    fill_stages(head + 1, true, [](int /*left*/) { return true; });  // redoing took a stage
+  }
+
+  // Calls `use(chunk, key count)` for each chunk.
+  template <typename Use>
+  __device__ void read(const Use& use) const {
+    typename Keys::Places places;
+    asm volatile("" : "+r"(places.key), "+r"(places.value));  // or each chunk works them out
+    int stage = 0, parity = 0;
+#pragma unroll 1
+    for (int key = 0; key < span; key += Keys::kKeyStride) {
+      await_phase(barrier(stage), parity);
+      Keys chunk(memory + stage * Keys::kBytes, places);
+      if (span - key < kChunkKeys) {
+        chunk.clear_values_from(span - key);
+        return use(chunk, span - key);
+      }
+      use(chunk, kChunkKeys);
+      if (const int next = key + Plan::kStages * Keys::kKeyStride; next < span) {
+        __syncwarp();
+        fetch(stage, next);
+      }
+      if (++stage == Plan::kStages) {
+        stage = 0;
+        parity ^= 1;
+      }
+    }
   }
 };
 
-// blockIdx is (run of queries, run of heads, lane).
+// blockIdx is (run of queries, head, lane).
 template <typename Plan>
 __global__ void __launch_bounds__(32 * Plan::Keys::kWarps, Plan::kBlocksAtOnce)
-    attend(const __grid_constant__ HeadRuns job) {
+    attend(const __grid_constant__ Attention job) {
   using Keys = typename Plan::Keys;
   using Tile = typename Plan::Tile;
-  constexpr int kHeadSize = Plan::kHeadSize, kThreads = 32 * Keys::kWarps;
+  constexpr int kHeadSize = Plan::kHeadSize, kRows = 8 * Plan::kHalves;
+  constexpr int kTiles = divide_up(Plan::kHalves, 2);
   extern __shared__ __align__(1024) unsigned char shared[];
   release_next_kernel();
 
+  const LayerView& layer = job.layer;
   const Lane& lane = job.batch.lanes[blockIdx.z];
-  if (lane.cache == nullptr) return await_inputs();
+  const RingView ring = lane.rings[layer.ring];
+  const bool continues_clip = lane.continues_clip;
+  const auto* cache =
+      reinterpret_cast<const Bf16*>(warp_uniform(reinterpret_cast<uint64_t>(lane.cache)));
+  if (cache == nullptr) return await_inputs();
   const int tokens = job.batch.tokens;
-  const RingView view = lane.rings[job.layer.ring];
   const int warp = warp_uniform(threadIdx.x / 32);
-  const int first_token = blockIdx.x * Plan::kHalves * 8;
-  const int first_head = blockIdx.y * job.heads_per_block;
-  const int heads = min(job.heads_per_block, job.layer.query_heads() - first_head);
-  WarpWork<Plan> work{job, first_head, static_cast<int>(blockIdx.z) * tokens + first_token,
-                      min(tokens - first_token, Plan::kHalves * 8),
-                      warp_uniform(shared_address(shared) + warp * Plan::kWarpBytes),
-                      {lane.cache + job.layer.keys + job.layer.at(first_head / job.layer.query_group, warp * kChunkKeys) + threadIdx.x % 32 * 8,
-                       warp_uniform(view.visible_slots * tokens) - warp * kChunkKeys, heads}};
+  const Bf16* head = cache + layer.at(blockIdx.y / layer.query_group, warp * kChunkKeys);
+  const ChunkStream<Plan> stream{warp_uniform(shared_address(shared) + warp * Plan::kWarpBytes),
+                                 head + layer.keys, head + layer.values,
+                                 warp_uniform(ring.visible_slots * tokens) - warp * kChunkKeys};
 
-  // Past frames are fetched before this one is projected. Keys count from the end here.
-  const int after = (view.visible_slots - view.write_slot - 1) * tokens;
-  const auto is_past = [after, alone = !lane.continues_clip, tokens](int left) {
-    return alone && (left <= after || left - kChunkKeys >= after + tokens);
-  };
-  work.fill_stages(0, false, is_past);
+  // Past frames are fetched before this one is projected. Each thread looks at one stage.
+  const int stage = threadIdx.x % 32;
+  if (stage < Plan::kStages) init_barrier(stream.barrier(stage), kCopyArrivals);
+  publish_shared_writes();
+  const int key = stage * Keys::kKeyStride;
+  const int fresh = ring.write_slot * tokens - warp * kChunkKeys;
+  const uint32_t used = __ballot_sync(kWholeWarp, stage < Plan::kStages && key < stream.span);
+  const uint32_t past = __ballot_sync(
+      kWholeWarp, !continues_clip && (key + kChunkKeys <= fresh || key >= fresh + tokens));
+  __syncwarp();
+  stream.fill(used & past);
   await_inputs();
-  Tile tiles[WarpWork<Plan>::kTiles];
-  work.load_queries(tiles, 0);
-  work.fill_stages(0, true, [&](int left) { return !is_past(left); });
 
-  float* results = reinterpret_cast<float*>(shared + Plan::kStageBytes);
-  for (int head = 0; head < heads; ++head) {
-    work.add_chunks(tiles);
-    if (head > 0) __syncthreads();  // the last head's results have been read
-    work.store(tiles, head, results + warp * Plan::kWarpBytes / 4);
-    if (head + 1 < heads) work.load_queries(tiles, head + 1);
-    __syncthreads();
-    // The last warps have the fewest chunks.
-    for (int i = kThreads - 1 - threadIdx.x; i < work.row_count * Keys::kPieces; i += kThreads) {
-      const int row = i / Keys::kPieces;
-      const int feature = i % Keys::kPieces * 8;
-      merge_warps<kHeadSize>(results + row * Tile::kResultFloats, Plan::kWarpBytes / 4, feature)
-          .store(job.output.at(work.first_row + row, (first_head + head) * kHeadSize + feature));
-    }
+  const int first_row = blockIdx.z * tokens + blockIdx.x * kRows;
+  const int row_count = min(tokens - static_cast<int>(blockIdx.x) * kRows, kRows);
+  Tile tiles[kTiles];
+#pragma unroll
+  for (int i = 0; i < kTiles; ++i) tiles[i].load(job, first_row, row_count, 16 * i);
+  stream.fill(used & ~past);
+#pragma unroll
+  for (int i = 0; i < kTiles; ++i) tiles[i].start(layer.logit_scale);
+  stream.read([&](const Keys& chunk, int key_count) {
+#pragma unroll
+    for (int i = 0; i < kTiles; ++i)
+      tiles[i].template add<false>(chunk, key_count, 2 * i + 1 < Plan::kHalves);
+  });
+
+  __syncwarp();
+  float* results = reinterpret_cast<float*>(shared + warp * Plan::kWarpBytes);
+  uint32_t unsafe_rows = 0;
+#pragma unroll
+  for (int half = 0; half < Plan::kHalves; ++half) {
+    unsafe_rows |=
+        uint32_t{tiles[half / 2].store(results + half / 2 * 16 * Tile::kResultFloats, half % 2)}
+        << half;
+  }
+#pragma unroll 1
+  for (int row = 0; __any_sync(kWholeWarp, unsafe_rows != 0); row += 16, unsafe_rows >>= 2) {
+    if (!__any_sync(kWholeWarp, (unsafe_rows & 3) != 0)) continue;
+    redo_online<kHeadSize>(job, stream.keys, stream.span, first_row + row, row_count - row,
+                           unsafe_rows, results + row * Tile::kResultFloats);
+  }
+  __syncthreads();
+  for (int i = threadIdx.x; i < row_count * (kHeadSize / 8); i += 32 * Keys::kWarps) {
+    const int row = i / (kHeadSize / 8);
+    const int feature = i % (kHeadSize / 8) * 8;
+    merge_warps<kHeadSize>(reinterpret_cast<float*>(shared) + row * Tile::kResultFloats,
+                           Plan::kWarpBytes / 4, feature)
+        .store(job.output.at(first_row + row, blockIdx.y * kHeadSize + feature));
   }
 }
 
@@ -444,41 +434,38 @@ __global__ void __launch_bounds__(32) attend_any_head(const __grid_constant__ At
   }
 }
 
-// Launches this plan unless it has more than `most_runs` of queries, over all heads, or needs more
-// memory than there is.
+// Launches this plan unless it needs more than `most_blocks` or more memory than there is.
 template <typename Plan>
-bool try_launch(Stream& stream, const Attention& job, int most_runs = INT32_MAX) {
+bool try_launch(Stream& stream, const Attention& job, int most_blocks = INT32_MAX) {
   constexpr int kWarps = Plan::Keys::kWarps;
-  const int heads = job.layer.query_heads();
-  const int parts = divide_up(job.batch.tokens, 8 * Plan::kHalves);
-  const int64_t runs = int64_t{parts} * job.batch.lane_count;
-  if (runs * heads > most_runs || kWarps * Plan::kWarpBytes > stream.limits().shared_bytes) {
+  const LaunchShape shape{dim3(divide_up(job.batch.tokens, 8 * Plan::kHalves),
+                               job.layer.query_heads(), job.batch.lane_count),
+                          32 * kWarps, kWarps * Plan::kWarpBytes};
+  if (int64_t{shape.grid.x} * shape.grid.y * shape.grid.z > most_blocks ||
+      shape.shared_bytes > stream.limits().shared_bytes) {
     return false;
   }
-  const int heads_per_block = job.layer.query_group > 1 ? 1 :
-      choose_run_length(heads, runs, stream.limits().multiprocessors * Plan::kBlocksAtOnce);
-  const dim3 grid(parts, divide_up(heads, heads_per_block), job.batch.lane_count);
-  stream.launch(attend<Plan>, {grid, 32 * kWarps, kWarps * Plan::kWarpBytes}, HeadRuns{job, heads_per_block});
+  stream.launch(attend<Plan>, shape, job);
   return true;
 }
 
 }  // namespace
 
-// More queries a block read the ring fewer times; fewer spread a small batch over the device. The
-// last plans are for cards with less shared memory.
+// More queries a block read the ring fewer times; fewer spread a small batch over the device.
 void launch_attention(Stream& stream, const Attention& job) {
   const int wave = stream.limits().multiprocessors;
   bool launched = false;
   if (job.layer.head_size == 16) {
     launched = try_launch<Plan<16, 2, 8, 1>>(stream, job, wave) ||
-               try_launch<Plan<16, 3, 3, 3>>(stream, job, 9 * wave) ||
-               try_launch<Plan<16, 9, 4, 2>>(stream, job) || try_launch<Plan<16, 3, 3, 3>>(stream, job);
+               try_launch<Plan<16, 5, 3, 2>>(stream, job, 2 * wave) ||
+               try_launch<Plan<16, 9, 3, 2>>(stream, job);
   } else if (job.layer.head_size == 32) {
-    launched = try_launch<Plan<32, 2, 2, 2>>(stream, job, 2 * wave) ||
-               try_launch<Plan<32, 9, 4, 1>>(stream, job) || try_launch<Plan<32, 2, 2, 2>>(stream, job);
+    launched = try_launch<Plan<32, 2, 6, 1>>(stream, job, wave) ||
+               try_launch<Plan<32, 5, 3, 1>>(stream, job, wave) ||
+               try_launch<Plan<32, 9, 3, 1>>(stream, job);
   } else if (job.layer.head_size == 64) {
-    launched = try_launch<Plan<64, 2, 2, 2>>(stream, job, 2 * wave) ||
-               try_launch<Plan<64, 5, 4, 1>>(stream, job) || try_launch<Plan<64, 2, 2, 2>>(stream, job);
+    launched = try_launch<Plan<64, 2, 3, 2>>(stream, job, 2 * wave) ||
+               try_launch<Plan<64, 4, 3, 2>>(stream, job);
   }
   if (launched) return;
   const int shared_bytes = (kChunkKeys + 2 * job.layer.head_size) * sizeof(float);

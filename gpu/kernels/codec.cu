@@ -13,12 +13,15 @@ namespace {
 constexpr int kThreads = 256;
 
 __device__ Fp16* pixel_at(const Clip& clip, int frame, int y, int x) {
-  const size_t pixel = (static_cast<size_t>(frame / clip.interleaved) * clip.shape.height + y) * clip.shape.width + x;
+  const size_t pixel =
+      (static_cast<size_t>(frame / clip.interleaved) * clip.shape.height + y) * clip.shape.width +
+      x;
   return clip.data + (pixel * clip.interleaved + frame % clip.interleaved) * clip.shape.channels;
 }
 
 // A thread takes an octet.
-__global__ void __launch_bounds__(kThreads) arrange_frames(const __grid_constant__ ArrangeFrames job) {
+__global__ void __launch_bounds__(kThreads)
+    arrange_frames(const __grid_constant__ ArrangeFrames job) {
   await_inputs();
   const ImageShape& from = job.from.shape;
   const ImageShape& to = job.to.shape;
@@ -29,16 +32,19 @@ __global__ void __launch_bounds__(kThreads) arrange_frames(const __grid_constant
   const int channel = place % from.channels;
   const int shift = to.width > from.width ? 1 : 0;
   const auto source = [&](int frame) {
-    return *reinterpret_cast<uint4*>(pixel_at(job.from, frame, blockIdx.y >> shift, x >> shift) + channel);
+    return *reinterpret_cast<uint4*>(pixel_at(job.from, frame, blockIdx.y >> shift, x >> shift) +
+                                     channel);
   };
   const int moment = blockIdx.z;
-  const int frame = job.memory != nullptr ? moment - read : moment * (to.channels / from.channels) + read;
+  const int frame =
+      job.memory != nullptr ? moment - read : moment * (to.channels / from.channels) + read;
   uint4& target = *reinterpret_cast<uint4*>(pixel_at(job.to, moment, blockIdx.y, 0) + place);
   if (frame >= 0) {
     target = source(frame);
     return;
   }
-  uint4& remembered = *reinterpret_cast<uint4*>(job.memory + (blockIdx.y * from.width + x) * from.channels + channel);
+  uint4& remembered = *reinterpret_cast<uint4*>(
+      job.memory + (blockIdx.y * from.width + x) * from.channels + channel);
   target = remembered;
   remembered = source(job.from.frames - 1);
 }
@@ -50,7 +56,8 @@ __global__ void __launch_bounds__(kThreads) limit_latent(const __grid_constant__
   const int x = place / shape.channels;
   const int channel = place % shape.channels;
   if (x >= shape.width) return;
-  const float value = channel < job.latent.stride ? *job.latent.at(blockIdx.y * shape.width + x, channel) : 0;
+  const float value =
+      channel < job.latent.stride ? *job.latent.at(blockIdx.y * shape.width + x, channel) : 0;
   pixel_at(job.to, 0, blockIdx.y, x)[channel] =
       __half_as_ushort(__float2half_rn(job.limit * tanhf(value / job.limit)));
 }
@@ -91,13 +98,17 @@ __global__ void __launch_bounds__(kThreads) fold_video(const __grid_constant__ R
   const float value =
       colour >= video.channels
           ? 0
-          : interpolate({static_cast<int>(blockIdx.y) * job.fold + channel / job.fold % job.fold,
-                         folded.height * job.fold, video.height},
-                        {x * job.fold + channel % job.fold, folded.width * job.fold, video.width},
-                        [&](int row, int column) {
-                          return fmaf(clamp_sample(frame[(row * video.width + column) * video.channels + colour]), 0.5F, 0.5F);
-                        });
-  pixel_at(job.folded, blockIdx.z, blockIdx.y, x)[channel] = __half_as_ushort(__float2half_rn(value));
+          : interpolate(
+                {static_cast<int>(blockIdx.y) * job.fold + channel / job.fold % job.fold,
+                 folded.height * job.fold, video.height},
+                {x * job.fold + channel % job.fold, folded.width * job.fold, video.width},
+                [&](int row, int column) {
+                  return fmaf(
+                      clamp_sample(frame[(row * video.width + column) * video.channels + colour]),
+                      0.5F, 0.5F);
+                });
+  pixel_at(job.folded, blockIdx.z, blockIdx.y, x)[channel] =
+      __half_as_ushort(__float2half_rn(value));
 }
 
 // A thread takes a pixel of the video. The fold is a constant, to keep divisions out.
@@ -111,7 +122,8 @@ __global__ void __launch_bounds__(kThreads) unfold_video(const __grid_constant__
   const Tap rows(blockIdx.y, video.height, folded.height * kFold);
   const Tap columns(x, video.width, folded.width * kFold);
   const Fp16* frame = job.folded.data + size_t{blockIdx.z} * folded.pixels() * folded.channels;
-  const size_t first = ((size_t{blockIdx.z} * video.height + blockIdx.y) * video.width + x) * video.channels;
+  const size_t first =
+      ((size_t{blockIdx.z} * video.height + blockIdx.y) * video.width + x) * video.channels;
   for (int colour = 0; colour < video.channels; ++colour) {
     const float mixed = interpolate(rows, columns, [&](unsigned row, unsigned column) {
       const float stored = __half2float(__ushort_as_half(
@@ -127,7 +139,8 @@ __global__ void __launch_bounds__(kThreads) unfold_video(const __grid_constant__
 }
 
 LaunchShape lines_of(int frames, const ImageShape& shape, int threads_per_pixel) {
-  return {dim3(divide_up(shape.width * threads_per_pixel, kThreads), shape.height, frames), kThreads};
+  return {dim3(divide_up(shape.width * threads_per_pixel, kThreads), shape.height, frames),
+          kThreads};
 }
 
 }  // namespace
@@ -148,7 +161,8 @@ void launch_fold_video(Stream& stream, const ResizeVideo& arguments) {
 }
 
 void launch_unfold_video(Stream& stream, const ResizeVideo& arguments) {
-  stream.launch(unfold_video<kCodecFold>, lines_of(arguments.folded.frames, arguments.video, 1), arguments);
+  stream.launch(unfold_video<kCodecFold>, lines_of(arguments.folded.frames, arguments.video, 1),
+                arguments);
 }
 
 }  // namespace worldgen::gpu

@@ -139,7 +139,7 @@ bool convolution_fits(const DeviceLimits& limits, int kernel, int channels) {
 void launch_convolution(Stream& stream, const Weights& weights, const Convolve& arguments) {
   const ImageShape& shape = arguments.shape;
   const int tiles = divide_up(shape.height, kTileSide) * divide_up(shape.width, kTileSide);
-  launch_gemm<Tile<32, 1>, Tile<96, 1>, Tile<160, 1>, Tile<96, 2>, Tile<160, 2>>(
+  launch_gemm<Tile<32, 1>, Tile<96, 1>, Tile<96, 2>, Tile<160, 2>>(
       stream, weights, arguments.lane_count * tiles * kTilePixels, BorderedTile{arguments, {}},
       StorePixels{{}, arguments.output, shape});
 }

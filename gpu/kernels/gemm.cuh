@@ -117,6 +117,7 @@ __device__ void stream_stages(const Gemm<Input, Output>& gemm, const BlockWork& 
   constexpr int kWidth = Tile::kWidth;
   const Weights& weights = gemm.weights;
   const int input_bytes = Input::kStreamed ? gemm.tiling.rows * kPanelRowBytes : 0;
+  const uint64_t for_weights = cache_policy(weights.passing), for_input = cache_policy(false);
   struct Cursor {
     StageRing ring;
     int column, panel;
@@ -129,10 +130,11 @@ __device__ void stream_stages(const Gemm<Input, Output>& gemm, const BlockWork& 
                         int bytes) {
     const unsigned line = (blockIdx.y * gemm.panels + at.panel) * from.rows + row;
     const Bf16* source = from.data + size_t{line} * kPanelColumns;
+    const uint64_t policy = kind == Shared::kWeights ? for_weights : for_input;
     if (Tile::kPairs && gemm.tiling.shared == kind) {
-      copy_for_pair(at.ring.tile() + offset, source, bytes, at.ring.full());
+      copy_for_pair(at.ring.tile() + offset, source, bytes, at.ring.full(), policy);
     } else {
-      copy_tile(at.ring.tile() + offset, source, bytes, at.ring.full());
+      copy_tile(at.ring.tile() + offset, source, bytes, at.ring.full(), policy);
     }
   };
   const auto copy_weights = [&](const Cursor& at) {
@@ -255,7 +257,8 @@ __device__ void compute_tiles(const Gemm<Input, Output>& gemm, const BlockWork& 
     rows[half] = output.row(min(row, end_row - 1));
   }
   float sums[kWidth / 2];
-  if (Input::kBiased) start_at_bias<kWidth / kFeatureGroup>(sums, sources, work.first_column + octet);
+  if (Input::kBiased)
+    start_at_bias<kWidth / kFeatureGroup>(sums, sources, work.first_column + octet);
   typename Output::Operands operands;
   if (kLoadsEarly && !Output::kLoadsAhead) operands = output.load(rows, work.first_column + octet);
   gemm.input.load(resident, work.first_row, end_row, gemm.tiling.rows, warpgroup);
@@ -296,13 +299,15 @@ __device__ void compute_tiles(const Gemm<Input, Output>& gemm, const BlockWork& 
         Octet values[Output::kGroups];
 #pragma unroll
         for (int i = 0; i < 8 * Output::kGroups; ++i) {
-          values[i / 8][i % 8] = sums[sum_index(unit * Output::kGroups + i / 8, half, i % 8)] * sources[half].factor;
+          values[i / 8][i % 8] =
+              sums[sum_index(unit * Output::kGroups + i / 8, half, i % 8)] * sources[half].factor;
         }
         output.store(rows[half], present[half], feature, values, current, half);
       }
       // Here its latency is hidden behind the other units.
       if (Input::kBiased && column + kWidth < work.end_column) {
-        start_at_bias<Output::kGroups>(sums, sources, column + kWidth + octet, unit * Output::kGroups);
+        start_at_bias<Output::kGroups>(sums, sources, column + kWidth + octet,
+                                       unit * Output::kGroups);
       }
     }
   }
@@ -337,8 +342,7 @@ __global__ void __launch_bounds__(Tile::kThreads, 3 - Tile::kWarpgroups)
   const Tiling& tiling = gemm.tiling;
   unsigned char* resident = shared + kBarrierBytes;
   const uint32_t start = warp_uniform(shared_address(shared));
-  const StageRing ring{start, start + kBarrierBytes + gemm.resident_bytes,
-                       tiling.stages,
+  const StageRing ring{start, start + kBarrierBytes + gemm.resident_bytes, tiling.stages,
                        (Tile::kWidth + (Input::kStreamed ? tiling.rows : 0)) * kPanelRowBytes};
   if (threadIdx.x <= kMaxStages) {  // the last is the resident input's
     init_barrier(ring.barriers + 16 * threadIdx.x, kCopyArrivals);
@@ -367,8 +371,8 @@ void launch_gemm(Stream& stream, const Weights& weights, int rows, const Input& 
                         .resident_row_bytes = input.resident_row_bytes()};
   const Tiling tiling = choose_tiling(
       shape, {TileSize{Tiles::kWidth, Tiles::kWarpgroups, Tiles::kPairs}...}, stream.limits());
-  const Gemm<Input, Output> gemm{weights, tiling, rows, resident_bytes(shape, tiling), shape.panels,
-                                 input,   output};
+  const Gemm<Input, Output> gemm{weights,      tiling, rows,  resident_bytes(shape, tiling),
+                                 shape.panels, input,  output};
   const dim3 grid(block_count(shape, tiling) / shape.splits, shape.splits);
   const auto try_tile = [&](auto tile) {
     using Chosen = decltype(tile);

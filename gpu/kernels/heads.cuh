@@ -79,8 +79,8 @@ struct Head {
     float squares = 0;
 #pragma unroll
     for (const Octet& octet : x.octets) octet.add_moments(sum, squares);
-    return {sum_across<kThreads>(sum), sum_across<kThreads>(squares),
-            1.0F / kHeadSize, norm.epsilon, norm.centred};
+    return {sum_across<kThreads>(sum), sum_across<kThreads>(squares), 1.0F / kHeadSize,
+            norm.epsilon, norm.centred};
   }
 
   __device__ static void norm(Part& x, const HeadNormView& norm, const Part& weight,

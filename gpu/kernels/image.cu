@@ -18,8 +18,8 @@ constexpr int kThreads = 512;
 constexpr int kHeldPixels = 6;
 
 struct NormBlocks : NormImage {
-  int octets;      // of a block
-  int group_size;  // channels
+  int octets;           // of a block
+  int group_size;       // channels
   float inverse_count;  // of a group's values
 };
 
@@ -80,7 +80,8 @@ __device__ void group_statistics(const NormBlocks& job, const Octet& sums, const
 // blockIdx is (run of channels, lane). A block that has a multiprocessor to itself also has the
 // registers to load its constants early.
 template <bool kAlone>
-__global__ void __launch_bounds__(kThreads, kAlone ? 1 : 2) norm_image(const __grid_constant__ NormBlocks job) {
+__global__ void __launch_bounds__(kThreads, kAlone ? 1 : 2)
+    norm_image(const __grid_constant__ NormBlocks job) {
   release_next_kernel();
   const ImageShape& shape = job.shape;
   const int pixel_threads = kThreads / job.octets;
@@ -105,7 +106,8 @@ __global__ void __launch_bounds__(kThreads, kAlone ? 1 : 2) norm_image(const __g
   Bf16* targets[kHeldPixels];
   if (kAlone && normed) load_weights();
 #pragma unroll
-  for (int i = 0; kAlone && i < kHeldPixels; ++i) targets[i] = target(first_pixel + i * pixel_threads);
+  for (int i = 0; kAlone && i < kHeldPixels; ++i)
+    targets[i] = target(first_pixel + i * pixel_threads);
   const auto load = [&](int pixel) {
     return pixel < shape.pixels()
                ? *reinterpret_cast<const uint4*>(job.image.at(lane_start + pixel, channel))
@@ -141,8 +143,10 @@ __global__ void __launch_bounds__(kThreads, kAlone ? 1 : 2) norm_image(const __g
     if (to != nullptr) values.store(to);
   };
 #pragma unroll
-  for (int i = 0; i < kHeldPixels; ++i) store(kAlone ? targets[i] : target(first_pixel + i * pixel_threads), held[i]);
-  for (int pixel = rest; pixel < shape.pixels(); pixel += pixel_threads) store(target(pixel), load(pixel));
+  for (int i = 0; i < kHeldPixels; ++i)
+    store(kAlone ? targets[i] : target(first_pixel + i * pixel_threads), held[i]);
+  for (int pixel = rest; pixel < shape.pixels(); pixel += pixel_threads)
+    store(target(pixel), load(pixel));
 }
 
 // blockIdx is (part of the sample, lane).
@@ -185,9 +189,10 @@ void launch_norm_image(Stream& stream, const NormImage& arguments) {
   }
   const int shared_bytes = run * ((kThreads * 8 / run | 1) + 1) * sizeof(float2);
   const bool alone = channels / run * arguments.batch.lane_count <= stream.limits().multiprocessors;
-  stream.launch(alone ? norm_image<true> : norm_image<false>,
-                {dim3(channels / run, arguments.batch.lane_count), kThreads, shared_bytes},
-                NormBlocks{arguments, run / 8, group_size, 1.0F / group_size / arguments.shape.pixels()});
+  stream.launch(
+      alone ? norm_image<true> : norm_image<false>,
+      {dim3(channels / run, arguments.batch.lane_count), kThreads, shared_bytes},
+      NormBlocks{arguments, run / 8, group_size, 1.0F / group_size / arguments.shape.pixels()});
 }
 
 void launch_gather_patches(Stream& stream, const GatherPatches& arguments) {

@@ -31,7 +31,7 @@ struct AdvanceSample {
   Rows<float> sample, velocity;  // without a velocity the sample stays
   int worlds, lanes_per_world;
   float step_size;
-  float* host_values;  // null before the last step
+  float* host_values;    // null before the last step
   uint8_t* host_pixels;  // null for a latent
 };
 void launch_advance_sample(Stream& stream, const AdvanceSample& arguments);

@@ -51,7 +51,8 @@ __global__ void __launch_bounds__(kThreads) move_keys(const __grid_constant__ Mo
     const Part bias = Part::load(layer.key_norm.bias + first);
     const int permuted = first ^ layer.permutation(ring_token);
     const auto load = [&](int head) {
-      return past && head < layer.heads ? Part::load(from + layer.at(head, ring_token), permuted) : Part{};
+      return past && head < layer.heads ? Part::load(from + layer.at(head, ring_token), permuted)
+                                        : Part{};
     };
     Part next = load(0);
     for (int head = 0; head < layer.heads; ++head) {

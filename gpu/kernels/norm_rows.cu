@@ -79,8 +79,7 @@ void launch_norm_rows(Stream& stream, const NormRows& arguments) {
   const auto kernel = splits == 0   ? norm_rows<0>
                       : splits == 1 ? norm_rows<1>
                       : splits == 2 ? norm_rows<2>
-                      : splits == 4 ? norm_rows<4>
-                                    : norm_rows<8>;
+                                    : norm_rows<4>;
   stream.launch(kernel, {dim3(arguments.batch.rows()), round_up(arguments.residual.stride / 8, 32)},
                 arguments);
 }

@@ -39,30 +39,42 @@ __device__ inline void await_phase(uint32_t barrier, int parity) {
       : "memory");
 }
 
+// Data that is only `passing` through L2 is dropped first, so that activations stay.
+__device__ inline uint64_t cache_policy(bool passing) {
+  uint64_t first, normal;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(first));
+  asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(normal));
+  return passing ? first : normal;
+}
+
 // Starts an instruction that one thread of a whole warp runs.
 #define ONE_THREAD "{.reg .pred chosen; elect.sync _|chosen, -1; @chosen "
 
 // A whole warp calls expect_copies, then copy_tile for that many bytes, then copies_issued.
 __device__ inline void expect_copies(uint32_t barrier, int bytes) {
-  asm volatile(ONE_THREAD "mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;}" ::"r"(barrier), "r"(bytes)
+  asm volatile(ONE_THREAD "mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;}" ::"r"(barrier),
+               "r"(bytes)
                : "memory");
 }
-__device__ inline void copy_tile(uint32_t to, const Bf16* from, int bytes, uint32_t barrier) {
+__device__ inline void copy_tile(uint32_t to, const Bf16* from, int bytes, uint32_t barrier,
+                                 uint64_t policy) {
   asm volatile(ONE_THREAD
-      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];}" ::
-          "r"(to),
-      "l"(from), "r"(bytes), "r"(barrier)
-      : "memory");
+               "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
+               "[%0], [%1], %2, [%3], %4;}" ::"r"(to),
+               "l"(from), "r"(bytes), "r"(barrier), "l"(policy)
+               : "memory");
 }
 __device__ inline void copies_issued(uint32_t /*barrier*/) {}
 
 // Two blocks that form a pair can share a copy: each fetches half, for both.
-__device__ inline void copy_for_pair(uint32_t to, const Bf16* from, int bytes, uint32_t barrier) {
+__device__ inline void copy_for_pair(uint32_t to, const Bf16* from, int bytes, uint32_t barrier,
+                                     uint64_t policy) {
   const int offset = blockIdx.x % 2 * (bytes / 2);
-  asm volatile(ONE_THREAD
-      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster "
-      "[%0], [%1], %2, [%3], %4;}" ::"r"(to + offset),
-      "l"(from + offset / 2), "r"(bytes / 2), "r"(barrier), "h"(uint16_t{3})
+  asm volatile(
+      ONE_THREAD
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
+      ".L2::cache_hint [%0], [%1], %2, [%3], %4, %5;}" ::"r"(to + offset),
+      "l"(from + offset / 2), "r"(bytes / 2), "r"(barrier), "h"(uint16_t{3}), "l"(policy)
       : "memory");
 }
 // Lanes 0 and 1 call this, and each arrives in one block of the pair.
@@ -96,7 +108,8 @@ __device__ inline void await_products() {
 
 __device__ inline uint64_t descriptor(const Operand& operand) {
   const uint32_t swizzle = operand.column_step == 0 ? 1U << 30 : 0;
-  const uint32_t low = (operand.address >> 4) + 2 * operand.step + (operand.column_step >> 4 << 16);
+  const uint32_t local = operand.address & 0xFFFFFF;  // above that is the block's rank in its pair
+  const uint32_t low = (local >> 4) + 2 * operand.step + (operand.column_step >> 4 << 16);
   return low | uint64_t{operand.row_step >> 4 | swizzle} << 32;
 }
 
@@ -119,10 +132,11 @@ __device__ inline uint64_t descriptor(const Operand& operand) {
 #define WG_SUMS_128 WG_SUMS_96, WG_SIXTEEN(48)
 #define WG_SUMS_160 WG_SUMS_128, WG_SIXTEEN(64)
 #define WG_SUMS_256 WG_SUMS_160, WG_SIXTEEN(80), WG_SIXTEEN(96), WG_SIXTEEN(112)
-#define WG_PRODUCT(n, types, options)                                                              \
-  if constexpr (kWidth == (n)) {                                                                   \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n types " {" WG_NAMES_##n "}, %0, %1" options \
-                 : "+l"(left), "+l"(right), WG_SUMS_##n);                                          \
+#define WG_PRODUCT(n, types, options)                                           \
+  if constexpr (kWidth == (n)) {                                                \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n types " {" WG_NAMES_##n \
+                 "}, %0, %1" options                                            \
+                 : "+l"(left), "+l"(right), WG_SUMS_##n);                       \
   }
 #define WG_BF16(n) WG_PRODUCT(n, "k16.f32.bf16.bf16", ", 1, 1, 1, 0, 0;")
 #define WG_FP8(n) WG_PRODUCT(n, "k32.f32.e4m3.e4m3", ", 1, 1, 1;")
@@ -154,8 +168,10 @@ __device__ inline void await_phase(uint32_t barrier, int parity) {
   __syncwarp();
 }
 
+__device__ inline uint64_t cache_policy(bool /*passing*/) { return 0; }
 __device__ inline void expect_copies(uint32_t /*barrier*/, int /*bytes*/) {}
-__device__ inline void copy_tile(uint32_t to, const Bf16* from, int bytes, uint32_t /*barrier*/) {
+__device__ inline void copy_tile(uint32_t to, const Bf16* from, int bytes, uint32_t /*barrier*/,
+                                 uint64_t /*policy*/) {
   for (int byte = threadIdx.x % 32 * 16; byte < bytes; byte += 32 * 16) {
     copy_16(to + byte, from + byte / 2);
   }
@@ -165,7 +181,7 @@ __device__ inline void copies_issued(uint32_t barrier) {
 }
 
 // Pairs and fp8 are never launched here.
-__device__ inline void copy_for_pair(uint32_t, const Bf16*, int, uint32_t) { __trap(); }
+__device__ inline void copy_for_pair(uint32_t, const Bf16*, int, uint32_t, uint64_t) { __trap(); }
 __device__ inline void arrive_in_pair(uint32_t /*barrier*/) { __trap(); }
 __device__ inline void sync_pair() { __trap(); }
 
@@ -180,7 +196,8 @@ __device__ inline void await_products() {
 
 __device__ inline uint32_t row_address(const Operand& operand, int row, int column_block) {
   if (operand.column_step == 0) {
-    return (operand.address + row * kPanelRowBytes + 32 * operand.step + column_block * 16) ^ (row % 8 * 16);
+    return (operand.address + row * kPanelRowBytes + 32 * operand.step + column_block * 16) ^
+           (row % 8 * 16);
   }
   return operand.address + row / 8 * operand.row_step + row % 8 * 16 +
          column_block * operand.column_step;

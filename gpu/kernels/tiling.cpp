@@ -31,24 +31,33 @@ std::optional<Tiling> with_stages(const GemmShape& shape, Tiling tiling, int bud
   return tiling;
 }
 
-// Cycles until the last block ends. The constants are fitted to timings on an H100.
-double estimated_cycles(const GemmShape& shape, const Tiling& tiling, const DeviceLimits& limits) {
+// Ranks tilings. The constants are fitted to timings of both families on an H100, at batches of 1
+// to 256; they say which tiling is faster, and not by how much.
+double estimated_cost(const GemmShape& shape, const Tiling& tiling, const DeviceLimits& limits) {
+  constexpr double kKeptBytes = 20e6;  // an input larger than this leaves L2 between two tiles
   const int blocks = block_count(shape, tiling);
   const int queued = divide_up(blocks, limits.multiprocessors);
-  const bool two_fit = tiling.tile.warpgroups == 1 && 2 * shared_bytes(shape, tiling) < limits.shared_bytes;
+  const bool two_fit =
+      tiling.tile.warpgroups == 1 && 2 * shared_bytes(shape, tiling) < limits.shared_bytes;
   const int together = std::min(queued, two_fit ? 2 : 1);
   const double width = tiling.tile.width;
-  const double shared_rows = tiling.shared == Shared::kInput     ? 0.1 * tiling.rows
-                             : tiling.shared == Shared::kWeights ? 0.5 * width
-                                                                 : 0;
+  const double saved_rows = tiling.shared == Shared::kInput     ? 0.05 * tiling.rows
+                            : tiling.shared == Shared::kWeights ? 0.31 * width
+                                                                : 0;
+  const bool rereads = shape.input == InputKind::kStreamed && tiling.tiles_per_block > 1 &&
+                       1.0 * shape.rows * shape.panels * kPanelRowBytes > kKeptBytes;
+
   const double multiply = 4 * tiling.tile.warpgroups * std::max(width / 2, 16 + width / 4);
-  const double fetch = (stage_bytes(shape, tiling) - shared_rows * kPanelRowBytes) / 48;
-  const double panel = std::max(together * std::max(multiply, fetch), 1000.0 / tiling.stages);
-  const double load = together * tiling.rows * shape.resident_row_bytes / 48.0;
-  const double store = 800 + 12 * width;
-  return 2.0 * std::min(blocks, limits.multiprocessors) +
+  const double fetch =
+      (stage_bytes(shape, tiling) - saved_rows * kPanelRowBytes) / (rereads ? 40 : 79);
+  const double latency = tiling.refills ? 480.0 / tiling.stages : 0;
+  const double panel = std::max(together * std::max(multiply, fetch), latency) + 0.18 * fetch;
+  const double start = 1100 + (tiling.tile.pairs ? 72 : 0) +
+                       together * tiling.rows * shape.resident_row_bytes / 180.0;
+  const double store = 2900 + 47 * width;
+  return 13.0 * std::min(blocks, 2 * limits.multiprocessors) +
          divide_up(queued, together) *
-             (2500 + load + tiling.tiles_per_block * (shape.panels * panel + store));
+             (start + tiling.tiles_per_block * (shape.panels * panel + store));
 }
 
 // The blocks of a pair must have the same work, but for their rows or their columns.
@@ -108,21 +117,8 @@ Tiling choose_tiling(const GemmShape& shape, std::initializer_list<TileSize> com
                     shape.panels * kPanelColumns));
   }
   std::ranges::stable_sort(candidates, {},
-                           [&](const Tiling& t) { return estimated_cycles(shape, t, limits); });
+                           [&](const Tiling& t) { return estimated_cost(shape, t, limits); });
   return candidates.front();
-}
-
-int choose_run_length(int items, int64_t rows, int slots) {
-  constexpr double kStart = 0.4;  // of a block, in items
-  const auto time = [&](int length) {
-    const int64_t waves = (rows * divide_up(items, length) + slots - 1) / slots;
-    return static_cast<double>(waves) * (length + kStart);
-  };
-  int best = 1;
-  for (int length = 2; length <= items; ++length) {
-    if (time(length) < time(best)) best = length;
-  }
-  return best;
 }
 
 }  // namespace worldgen::gpu

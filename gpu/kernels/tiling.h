@@ -1,8 +1,7 @@
 #pragma once
 
-// How products and attention are cut into blocks. The choice affects speed and never the result.
+// How gemm.cuh cuts a product into blocks. The choice affects speed and never the result.
 
-#include <cstdint>
 #include <initializer_list>
 
 #include "gpu/runtime.h"
@@ -43,9 +42,5 @@ int block_count(const GemmShape& shape, const Tiling& tiling);
 
 Tiling choose_tiling(const GemmShape& shape, std::initializer_list<TileSize> compiled,
                      const DeviceLimits& limits);
-
-// How many of its `items` a block takes in a row, when there are `rows` such rows of items and room
-// for `slots` blocks at once.
-int choose_run_length(int items, int64_t rows, int slots);
 
 }  // namespace worldgen::gpu

@@ -46,7 +46,8 @@ struct WidePanels : StreamedPanels {
     const int block = blockIdx.y * gridDim.x + blockIdx.x;
     for (int i = block * 32 + threadIdx.x % 32; i < next.runs * pieces;
          i += gridDim.x * gridDim.y * 32) {
-      prefetch(static_cast<const char*>(next.data) + i % next.runs * next.stride + i / next.runs * kPiece,
+      prefetch(static_cast<const char*>(next.data) + i % next.runs * next.stride +
+                   i / next.runs * kPiece,
                kPiece);
     }
   }
@@ -117,7 +118,8 @@ struct ScaledResidual : NormedInput, PlainInput {
     expect_copies(barrier(resident), panels() * bytes);
     for (int panel = 0; panel < panels(); ++panel) {
       copy_tile(shared_address(resident) + panel * bytes,
-                scaled.at(first_row, panel * kPanelColumns), bytes, barrier(resident));
+                scaled.at(first_row, panel * kPanelColumns), bytes, barrier(resident),
+                cache_policy(false));
     }
     copies_issued(barrier(resident));
   }
@@ -156,8 +158,9 @@ struct ScaledResidual : NormedInput, PlainInput {
 #pragma unroll
     for (int octet = 0; octet < kCount / 8; ++octet) {
       const Row& row = rows[octet % 2];
-      const Octet products = Octet::load_constant(row.bias + (scale_product.data - shift_product.data) +
-                                                  feature + octet / 2 * kFeatureGroup);
+      const Octet products =
+          Octet::load_constant(row.bias + (scale_product.data - shift_product.data) + feature +
+                               octet / 2 * kFeatureGroup);
 #pragma unroll
       for (int i = 0; i < 8; ++i) {
         float& start = starts[sum_index(octet / 2, octet % 2, i)];

@@ -92,8 +92,9 @@ void launch_partial_sums(Stream& stream, const Weights& weights, const WideInput
 void launch_hidden(Stream& stream, const Weights& weights, const WideInput& input,
                    const HiddenOutput& output) {
   if (weights.longest_row != 0) {
-    launch_wide(stream, weights, input.rows, Fp8Panels(input, 1, weights),
-                StoreFp8Hidden{{}, output.hidden, input.lengths, kLargestFp8 / weights.longest_row});
+    launch_wide(
+        stream, weights, input.rows, Fp8Panels(input, 1, weights),
+        StoreFp8Hidden{{}, output.hidden, input.lengths, kLargestFp8 / weights.longest_row});
   } else if (output.bias.data == nullptr) {
     launch_wide(stream, weights, input.rows, WidePanels(input, 1), StoreHidden{output, {}});
   } else {
