@@ -16,6 +16,22 @@ struct RenderOptions {
   DeviceOptions device;
   JobOptions job;
   ConsoleOptions console;
+  std::optional<std::filesystem::path> replay;
+};
+
+struct PlayOptions {
+  ModelOptions model;
+  DeviceOptions device;
+  JobOptions job;  // what every visitor starts with, and their videos' settings
+  ConsoleOptions console;
+  std::string host = "127.0.0.1";
+  int port = 8470;
+  std::vector<std::string> allowed_hosts;
+  std::optional<int> players;
+  std::string encoding = "auto";
+  int quality = 80;
+  int record_mib = 256;
+  std::optional<int> marks_mib;
 };
 
 struct BatchOptions {
@@ -52,7 +68,8 @@ struct ConvertOptions {
   ConsoleOptions console;
 };
 
-void run_render(const RenderOptions& options);
+void run_render(RenderOptions options);
+void run_play(const PlayOptions& options);
 void run_batch(const BatchOptions& flags);
 void run_bench(const BenchOptions& options);
 void run_inspect(const InspectOptions& options);

@@ -59,10 +59,7 @@ Job JobPlanner::plan(const JobOptions& options) {
   job.frames_per_step = model_.model()->frames_per_step();
   io::check_sampling_options(config_, options.sampling);
 
-  const io::OutputSection& output = config_.output;
-  job.video.fps = options.fps.value_or(output.fps.value_or(job.video.fps));
-  job.video.crf = options.crf ? options.crf : output.crf;
-  job.video.scale = options.scale.value_or(output.scale.value_or(io::default_scale(shape_)));
+  job.video = choose_video(options, config_.output, shape_);
   for (const fs::path& path : options.outputs) {
     job.outputs.push_back({path, shape_, job.frames, job.video});
     io::check_settings(job.outputs.back());
@@ -136,6 +133,15 @@ void JobPlanner::check_noise(const fs::path& path, const Job& job) const {
 
 void JobPlanner::check_prompt(const fs::path& path) {
   if (prompts_.insert(path).second) io::open_prompt(path, shape_);
+}
+
+io::VideoSettings choose_video(const JobOptions& options, const io::OutputSection& config,
+                               FrameShape shape) {
+  io::VideoSettings video;
+  video.fps = options.fps.value_or(config.fps.value_or(video.fps));
+  video.crf = options.crf ? options.crf : config.crf;
+  video.scale = options.scale.value_or(config.scale.value_or(io::default_scale(shape)));
+  return video;
 }
 
 void check_writable(const Job& job) {

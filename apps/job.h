@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "apps/options.h"
+#include "io/input/bundle.h"
 #include "io/input/config.h"
 #include "io/input/model_loader.h"
 #include "io/output/output.h"
@@ -28,6 +29,9 @@ struct Job {
   std::shared_ptr<const io::ActionSequence> actions, prompt_actions;  // never null
   std::vector<std::filesystem::path> action_files;
   std::optional<std::filesystem::path> noise, prompt, resume;
+  // Of a replay.
+  std::vector<float> start_picture;
+  std::vector<io::SamplingChange> sampling_changes;
 
   io::VideoSettings video;
   std::vector<io::OutputSpec> outputs;
@@ -70,6 +74,10 @@ class JobPlanner {
   std::map<std::filesystem::path, SavedSettings> states_;
   std::set<std::filesystem::path> prompts_;
 };
+
+// A flag beats the config, which beats the default.
+io::VideoSettings choose_video(const JobOptions& options, const io::OutputSection& config,
+                               FrameShape shape);
 
 // Throws InputError unless all of the job's files can be made.
 void check_writable(const Job& job);

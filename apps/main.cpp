@@ -71,6 +71,22 @@ void define(CLI::App& app, RenderOptions& o) {
   add_console(app, o.console);
   add_table(app, video_options(), o.job, "Video");
   add_table(app, content_options(), o.job, "Content");
+  add_option(app, "replay", "FILE", "Render a bundle from worldgen play again", [&o](Value v) {
+    o.replay = v.path();
+  })->group("Content");
+  add_engine(app, o.model, o.job.sampling, o.device);
+}
+
+void define(CLI::App& app, PlayOptions& o) {
+  add_table(app, server_options(), o, "Server");
+  add_console(app, o.console);
+  add_option(app, "seed", "S", "Every visitor's first seed (default 0)", [&o](Value v) {
+    o.job.seed = v.unsigned_integer();
+  })->group("Content");
+  add_option(app, "prompt", "FILE", "A PNG or JPEG picture to start from", [&o](Value v) {
+    o.job.prompt = v.path();
+  })->group("Content");
+  add_table(app, video_options().subspan(1), o.job, "Video");  // without --frames
   add_engine(app, o.model, o.job.sampling, o.device);
 }
 
@@ -161,11 +177,13 @@ void run(int argc, char** argv) {
 
   RenderOptions render;
   BatchOptions batch;
+  PlayOptions play;
   BenchOptions bench;
   InspectOptions inspect;
   ConvertOptions convert;
   define(app, render);
   define(*app.add_subcommand("batch", "Render the jobs of a YAML file"), batch);
+  define(*app.add_subcommand("play", "Play a world live in the browser"), play);
   define(*app.add_subcommand("bench", "Measure speed and memory"), bench);
   define(*app.add_subcommand("inspect", "Describe a checkpoint, config or saved state"), inspect);
   define(*app.add_subcommand("convert", "Write a model as config.yaml and safetensors"), convert);
@@ -180,6 +198,7 @@ void run(int argc, char** argv) {
   }
   check_words(app);
   if (app.got_subcommand("batch")) return run_batch(batch);
+  if (app.got_subcommand("play")) return run_play(play);
   if (app.got_subcommand("bench")) return run_bench(bench);
   if (app.got_subcommand("inspect")) return run_inspect(inspect);
   if (app.got_subcommand("convert")) return run_convert(convert);

@@ -99,12 +99,15 @@ std::unique_ptr<Engine> make_engine(const io::LoadedModel& model, const DeviceOp
   }
   if (!backend) backend = cpu::make_backend(program, options.threads.value_or(0));
 
-  const DeviceInfo info = backend->device();
-  note(console, fmt::format("using {} ({}, {}){}", info.id, info.name, info.dtype, reason));
+  note(console, fmt::format("using {}{}", describe_device(backend->device()), reason));
   return std::make_unique<Engine>(model.model(), std::move(backend));
 }
 
 bool is_cpu(const DeviceInfo& device) { return device.id == "cpu"; }
+
+std::string describe_device(const DeviceInfo& device) {
+  return fmt::format("{} ({}, {})", device.id, device.name, device.dtype);
+}
 
 size_t worlds_that_fit(const Engine& engine, bool guided) {
   const MemoryUse memory = engine.memory();

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <string>
 
 #include "apps/json.h"
 #include "apps/options.h"
@@ -24,6 +25,7 @@ std::unique_ptr<Engine> make_engine(const io::LoadedModel& model, const DeviceOp
                                     const ConsoleOptions& console, int local_rank = 0);
 
 bool is_cpu(const DeviceInfo& device);
+std::string describe_device(const DeviceInfo& device);  // "cpu (NAME, fp32)"
 // How many more worlds the device's free memory holds, with a margin.
 size_t worlds_that_fit(const Engine& engine, bool guided);
 

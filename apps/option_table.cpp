@@ -42,6 +42,15 @@ std::string device_name(Value value) {
   value.expected("auto, cpu, cuda or cuda:N");
 }
 
+std::string host_name(Value value) {
+  std::string name = io::lower_case(value.text);
+  if (name.empty() ||
+      name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789.-_") != std::string::npos) {
+    value.expected("a host's name without a scheme or port, such as gpu.example.org");
+  }
+  return name;
+}
+
 }  // namespace
 
 void OptionValue::expected(std::string_view what) const {
@@ -158,6 +167,33 @@ OptionTable<JobOptions> video_options() {
        [](J& o, Value v) { o.crf = v.integer(0, io::kMaxCrf); }},
       {"scale", "K", "Enlarge pictures K times (default: to about 512 pixels)",
        [](J& o, Value v) { o.scale = v.integer(1, io::kMaxScale); }},
+  };
+  return table;
+}
+
+OptionTable<PlayOptions> server_options() {
+  using P = PlayOptions;
+  constexpr int kMaxPlayers = 4096;
+  constexpr int kMaxMiB = 1 << 20;
+  static const std::vector<Option<P>> table = {
+      {"port", "P", "The port to listen on (default 8470; 0 takes a free one)",
+       [](P& o, Value v) { o.port = v.integer(0, 65'535); }},
+      {"host", "ADDRESS", "The IP address to listen on (default 127.0.0.1); others need a token",
+       [](P& o, Value v) { o.host = v.text; }},
+      {"allow-host", "NAME", "Also answer to this name, with a token; may be repeated",
+       [](P& o, Value v) { o.allowed_hosts.push_back(host_name(v)); }},
+      {"players", "N", "Most visitors at once (default 8; 128 for a small model on a GPU)",
+       [](P& o, Value v) { o.players = v.integer(1, kMaxPlayers); }},
+      {"encoding", "TYPE", "Of live pictures: png, jpeg or auto (png up to 128x128)",
+       [](P& o, Value v) {
+         o.encoding = v.word({"auto", "png", "jpeg"});
+       }},
+      {"quality", "Q", "Of JPEG, from 1 to 100 (default 80)",
+       [](P& o, Value v) { o.quality = v.integer(1, 100); }},
+      {"record-mib", "N", "Disk space for each visitor's video (default 256; 0 keeps none)",
+       [](P& o, Value v) { o.record_mib = v.integer(0, kMaxMiB); }},
+      {"marks-mib", "N", "Memory for all visitors' marks (default: a fifth of what is free)",
+       [](P& o, Value v) { o.marks_mib = v.integer(0, kMaxMiB); }},
   };
   return table;
 }

@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "apps/commands.h"
 #include "apps/options.h"
 
 // Each option's name, help and meaning, once, for both the command line and jobs files.
@@ -46,6 +47,7 @@ OptionTable<SamplingOptions> sampling_options();
 OptionTable<JobOptions> content_options();
 // Its length and encoding.
 OptionTable<JobOptions> video_options();
+OptionTable<PlayOptions> server_options();
 
 std::string_view commit_name(Commit commit);
 

@@ -9,6 +9,7 @@
 #include "apps/model_setup.h"
 #include "apps/option_table.h"
 #include "apps/path_claims.h"
+#include "apps/replay.h"
 #include "apps/runner.h"
 #include "core/error.h"
 
@@ -73,12 +74,18 @@ JsonObject summary(const Engine& engine, const Job& job, const JobResult& result
 
 }  // namespace
 
-void run_render(const RenderOptions& options) {
+void run_render(RenderOptions options) {
+  std::optional<Replay> replay;
+  if (options.replay) replay.emplace(options);
   const JobOptions job_options = checked_job_options(options);
   const io::Config config = load_config(options.model);
   const io::LoadedModel model = load_model(config, options.model);
-  const Job job = JobPlanner(config, model).plan(job_options);
+  Job job = JobPlanner(config, model).plan(job_options);
   PathClaims claims;
+  if (replay) {
+    replay->complete(job, model);
+    claims.read(*options.replay, "the bundle");
+  }
   claims.add_model(config, model);
   claims.add(job);
   claims.check();
@@ -101,11 +108,13 @@ void run_render(const RenderOptions& options) {
   }
 
   if (options.console.json) {
-    print_result(summary(*engine, job, result)
-                     .add("first_frame_seconds", first_frame_seconds.value_or(NAN))
-                     .text());
+    JsonObject json = summary(*engine, job, result);
+    json.add("first_frame_seconds", first_frame_seconds.value_or(NAN));
+    if (replay && replay->matches()) json.add("replay_matches", *replay->matches());
+    print_result(json.text());
   }
   throw_unless_done(job, result);
+  if (replay) replay->report(engine->device(), options.console);
   note(options.console,
        fmt::format("wrote {} to {} in {:.1f} s, {:.1f} frames/s", counted(job.frames, "frame"),
                    fmt::join(job.output_names(), ", "), result.seconds,

@@ -43,6 +43,7 @@ Rollout::Rollout(Engine& engine, const Job& job, StateCache& states)
   world_.set_seed(job.seed);
   world_.set_sampling(job.sampling);
   if (job.prompt) prompt(engine, *job.prompt);
+  if (!job.start_picture.empty()) prompt_with_picture(engine, world_, job.start_picture);
   if (job.noise) {
     noise_file_.emplace(*job.noise);
     noise_.resize(engine.model().sample_shape().size());
@@ -51,6 +52,12 @@ Rollout::Rollout(Engine& engine, const Job& job, StateCache& states)
 
 StepRequest Rollout::request(int64_t frame) {
   const auto step = static_cast<uint64_t>(job_.steps_for(frame));
+  for (const io::SamplingChange& change :
+       std::span(job_.sampling_changes).subspan(sampling_changes_made_)) {
+    if (static_cast<uint64_t>(change.step) > step) break;
+    world_.set_sampling(change.sampling);
+    ++sampling_changes_made_;
+  }
   if (noise_file_) noise_file_->read(step * noise_.size(), noise_);
   return {&world_, job_.actions->at(step), noise_};
 }
@@ -90,6 +97,15 @@ void Rollout::prompt(Engine& engine, const std::filesystem::path& path) {
     }
     engine.prompt(world_, clip, actions);
   }
+}
+
+void prompt_with_picture(Engine& engine, World& world, std::span<const float> picture) {
+  std::vector<float> clip;
+  for (int i = 0; i < engine.model().frames_per_step(); ++i) {
+    clip.insert(clip.end(), picture.begin(), picture.end());
+  }
+  const Action action;
+  engine.prompt(world, clip, {&action, 1});
 }
 
 // A decoder's clamps would hide an infinite latent.

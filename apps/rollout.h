@@ -48,10 +48,14 @@ class Rollout {
 
   const Job& job_;
   World world_;
+  size_t sampling_changes_made_ = 0;
   std::optional<io::NpyFile> noise_file_;
   std::vector<float> noise_;
   std::vector<float> leftover_;  // whole frames
 };
+
+// Appends one [H, W, C] picture to a world's history, as one step with action 0.
+void prompt_with_picture(Engine& engine, World& world, std::span<const float> picture);
 
 bool all_finite(const FrameView& frame);
 

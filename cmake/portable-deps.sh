@@ -67,10 +67,10 @@ once() {
 mkdir -p "$prefix/lib" "$work"
 
 # These are packaged as archives already. CMake looks in the prefix first, and finds nothing else.
-for name in x264 vpx yaml-cpp stb xxhash; do
+for name in x264 vpx yaml-cpp stb turbojpeg xxhash; do
   archive=$(cc -print-file-name="lib$name.a")
   if [[ ! -e $archive ]]; then
-    echo "lib$name.a is missing: install lib$name-dev" >&2
+    echo "lib$name.a is missing: install its -dev package" >&2
     exit 1
   fi
   ln -sf "$(realpath "$archive")" "$prefix/lib/"

@@ -8,10 +8,18 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 {
   build_packages=(
     build-essential cmake ninja-build pkg-config
-    libavcodec-dev libavformat-dev libswscale-dev libcli11-dev libfmt-dev libhwy-dev
-    librandom123-dev libstb-dev libxxhash-dev libyaml-cpp-dev libzip-dev nlohmann-json3-dev
+    libavcodec-dev libavformat-dev libswscale-dev libboost-dev libcli11-dev libfmt-dev libhwy-dev
+    librandom123-dev libstb-dev libturbojpeg0-dev libxxhash-dev libyaml-cpp-dev libzip-dev
+    nlohmann-json3-dev
   )
-  test_packages=(doctest-dev librapidcheck-dev ffmpeg openmpi-bin python3-numpy python3-pytest)
+  test_packages=(
+    doctest-dev librapidcheck-dev ffmpeg openmpi-bin
+    python3-aiohttp python3-numpy python3-pil python3-psutil python3-pytest python3-websocket
+  )
+  # Ubuntu has Chromium only as a snap. Without it, the browser's tests are skipped.
+  if grep -qsx ID=debian /etc/os-release; then
+    test_packages+=(chromium chromium-driver fonts-dejavu-core python3-selenium)
+  fi
   portable_packages=(dpkg-dev nasm libvpx-dev libx264-dev zlib1g-dev)
   lint_packages=(clang-format clang-tidy git python3-venv shellcheck)
 }

@@ -72,8 +72,8 @@ std::vector<std::string> read_action_names(const Node& list) {
 // How many actions there are is known only once the weights are read, so ids are checked again
 // then.
 void read_action_settings(const Node& section, int buttons, Config& config) {
-  warn_of_others(section, {"names", "keys", "default"}, config);
-  for (const char* key : {"names", "keys"}) {
+  warn_of_others(section, {"names", "keys", "idle", "default"}, config);
+  for (const char* key : {"names", "keys", "idle"}) {
     const Node* node = section.find(key);
     if (node != nullptr && buttons > 0)
       node->fail("this model takes keys, not action ids; remove it");
@@ -85,6 +85,9 @@ void read_action_settings(const Node& section, int buttons, Config& config) {
     for (const Node& key : keys->entries()) {
       actions.keys.push_back({key.key(), parse_action(key.text(), space, key.place())});
     }
+  }
+  if (const Node* idle = section.find("idle")) {
+    actions.idle = parse_action(idle->text(), space, idle->place());
   }
   if (const Node* script = section.find("default")) {
     for (const Node& part : script->is_list() ? script->items() : std::span(script, 1)) {
@@ -202,6 +205,7 @@ std::string config_text(const Config& config) {
   yaml.section("actions");
   if (!names.empty()) yaml.entry("names", fmt::format("[{}]", fmt::join(names, ", ")));
   if (!keys.empty()) yaml.entry("keys", fmt::format("{{{}}}", fmt::join(keys, ", ")));
+  if (actions.idle) yaml.entry("idle", actions.idle->id);
   if (!actions.default_script.empty()) yaml.entry("default", json_string(actions.default_script));
   return yaml.text();
 }

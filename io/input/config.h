@@ -38,6 +38,7 @@ struct KeyBinding {
 struct ActionsSection {
   std::vector<std::string> names;  // by id
   std::vector<KeyBinding> keys;
+  std::optional<Action> idle;  // when no key is held
   std::string default_script;  // LoadedModel::default_actions() has it parsed
 };
 

@@ -9,7 +9,6 @@
 #include <optional>
 
 #include "io/input/file.h"
-#include "io/input/limits.h"
 #include "io/input/resize.h"
 #include "io/input/text.h"
 
@@ -96,16 +95,8 @@ Orientation exif_orientation(std::string_view tiff) {
   return {};
 }
 
-}  // namespace
-
-bool is_still_image(std::string_view file_bytes) {
-  return file_bytes.starts_with(kJpegMagic) ||
-         (file_bytes.starts_with(kPngMagic) && !png_chunk(file_bytes, "acTL"));
-}
-
-void read_image(const std::filesystem::path& path, FrameShape shape, std::span<float> frame) {
-  const MappedFile file(path);
-  const std::string_view bytes = file.bytes();
+void decode_into(std::string_view bytes, const std::filesystem::path& path, FrameShape shape,
+                 int64_t max_pixels, std::span<float> frame) {
   const Container container = bytes.starts_with(kPngMagic) ? scan_png(bytes) : scan_jpeg(bytes);
   if (!container.complete) refuse(path, "is cut off: the image has no end; copy it again");
 
@@ -120,9 +111,9 @@ void read_image(const std::filesystem::path& path, FrameShape shape, std::span<f
   FrameShape stored;
   if (stbi_info_from_memory(data, size, &stored.width, &stored.height, &stored.channels) == 0)
     fail();
-  if (int64_t{stored.width} * stored.height > kMaxPicturePixels) {
+  if (int64_t{stored.width} * stored.height > max_pixels) {
     refuse(path, fmt::format("is {}x{}; the limit is {} pixels", stored.width, stored.height,
-                             kMaxPicturePixels));
+                             max_pixels));
   }
   // Always with alpha: a PNG's transparent colour adds a channel that stb_image does not report.
   stored.channels = stored.channels < 3 ? 2 : 4;
@@ -138,6 +129,28 @@ void read_image(const std::filesystem::path& path, FrameShape shape, std::span<f
   const size_t stride = stored.size() / static_cast<size_t>(stored.height) * (deep ? 2 : 1);
   fit_picture(picture_of(pixels.get(), stride, deep, stored, exif_orientation(container.exif)),
               shape, frame);
+}
+
+}  // namespace
+
+bool is_still_image(std::string_view file_bytes) {
+  return file_bytes.starts_with(kJpegMagic) ||
+         (file_bytes.starts_with(kPngMagic) && !png_chunk(file_bytes, "acTL"));
+}
+
+void read_image(const std::filesystem::path& path, FrameShape shape, std::span<float> frame) {
+  decode_into(MappedFile(path).bytes(), path, shape, kMaxPicturePixels, frame);
+}
+
+std::vector<float> decode_image(std::string_view bytes, const std::filesystem::path& source,
+                                FrameShape shape, int64_t max_pixels) {
+  if (!is_still_image(bytes)) refuse(source, "is not a still picture in PNG or JPEG");
+  if (shape.channels > kMaxColourChannels) {
+    refuse(source, fmt::format("a picture cannot fill this model's {} channels", shape.channels));
+  }
+  std::vector<float> frame(shape.size());
+  decode_into(bytes, source, shape, max_pixels, frame);
+  return frame;
 }
 
 }  // namespace worldgen::io

@@ -89,6 +89,9 @@ ActionSpace checked_action_space(const Config& config, const Model& model) {
   for (const KeyBinding& binding : config.actions.keys) {
     parse_action(std::to_string(binding.action.id), space, config.path.string() + ": actions.keys");
   }
+  if (const std::optional<Action>& idle = config.actions.idle) {
+    parse_action(std::to_string(idle->id), space, config.path.string() + ": actions.idle");
+  }
   return space;
 }
 

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <chrono>
+#include <deque>
+#include <list>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "apps/play/game.h"
+
+namespace worldgen::apps::play {
+
+// All visitors' games, stepped as one batch at the frame rate. Nothing here waits for a client.
+class Arena {
+ public:
+  Arena(Engine& engine, const Setup& setup, size_t workers);
+
+  // These two are for any thread. Without a free seat, the client is told so and null is returned.
+  std::shared_ptr<Visitor> admit(const std::shared_ptr<Socket>& socket);
+  std::shared_ptr<Visitor> find(const std::string& key);
+
+  // Meets now the delays of a GPU's first step at each batch size.
+  void warm_up();
+  // Until a signal is pending. Throws if the device fails.
+  void run();
+  // Sends everyone away, and stops the workers.
+  void close(const std::string& reason);
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  void update_games();
+  void obey_commands();
+  void step();
+  void send_status();
+
+  Engine& engine_;
+  const Setup& setup_;
+  size_t marks_bytes_ = 0;
+  std::list<Game> games_;
+  Clock::time_point costly_allowed_at_;
+  std::vector<double> step_seconds_;  // since the last status
+
+  std::mutex mutex_;                                       // for these four
+  std::map<std::string, std::shared_ptr<Visitor>> seats_;  // by secret key
+  std::vector<std::shared_ptr<Visitor>> arrivals_;
+  size_t admitted_ = 0;
+  bool closed_ = false;
+
+  std::deque<Worker> workers_;
+};
+
+}  // namespace worldgen::apps::play

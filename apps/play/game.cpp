@@ -1,0 +1,171 @@
+#include "apps/play/game.h"
+
+#include <fmt/format.h>
+
+#include <utility>
+
+#include "apps/console.h"
+#include "apps/model_setup.h"
+#include "apps/rollout.h"
+#include "core/error.h"
+#include "io/input/image.h"
+
+namespace worldgen::apps::play {
+namespace {
+
+template <typename... Kinds>
+bool is_one_of(const Command& command) {
+  return (std::holds_alternative<Kinds>(command) || ...);
+}
+
+// At most. A saved cache is fp32, and a GPU's is bf16.
+size_t saved_bytes(const Engine& engine, const Sampling& sampling) {
+  return engine.memory().per_cache * (is_cpu(engine.device()) ? 1 : 2) *
+         (sampling.guided() ? 2 : 1);
+}
+
+}  // namespace
+
+Game::Game(Engine& engine, const Setup& setup, std::shared_ptr<Visitor> visitor,
+           size_t& marks_bytes)
+    : engine_(engine), setup_(setup), visitor_(std::move(visitor)), marks_bytes_(marks_bytes) {
+  state_.seed = setup.seed;
+  state_.sampling = setup.sampling;
+  state_.picture = setup.picture;
+}
+
+Game::~Game() { drop_mark(); }
+
+bool Game::obey_next(bool costly_allowed) {
+  if (single_step_ || visitor_->worker_is_behind()) return false;
+  const bool has_room = visitor_->has_room();
+  const std::optional<Command> command = visitor_->pop([&](const Command& next) {
+    return (costly_allowed || is_one_of<Pause, Step>(next)) &&
+           (has_room || !is_one_of<Reset, Rewind>(next));
+  });
+  if (!command) return false;
+  try {
+    std::visit([this](const auto& each) { obey(each); }, *command);
+  } catch (const std::exception&) {
+    send_in_order(text_message("error", message_of(std::current_exception())));
+  }
+  if (!world_) state_.paused = true;
+  if (!single_step_) send_in_order(state_message(state_));
+  return true;
+}
+
+void Game::obey(const Pause& pause) {
+  if (!pause.paused) require_world();
+  state_.paused = pause.paused;
+}
+
+void Game::obey(const Step& step) {
+  require_world();
+  state_.paused = true;
+  single_step_ = step.input;
+}
+
+void Game::obey(const Reset& reset) {
+  drop_mark();
+  world_.reset();  // first, so that there is never a second one in memory
+  state_.seed = reset.seed.value_or(state_.seed);
+  state_.picture = reset.picture.value_or(state_.picture);
+  World world(engine_, state_.seed, state_.sampling);
+  if (state_.picture) {
+    prompt_with_picture(engine_, world, io::decode_image(*state_.picture, "picture", setup_.shape));
+  }
+  world_ = std::move(world);
+  state_.frame = 0;
+  visitor_->with_take(
+      1, [state = state_](Take& take) { take.begin(state.seed, state.picture, state.sampling); });
+}
+
+void Game::obey(const Sampling& sampling) {
+  if (world_) {
+    world_->set_sampling(sampling);
+    visitor_->with_take(0, [sampling](Take& take) { take.set_sampling(sampling); });
+  }
+  state_.sampling = sampling;
+}
+
+void Game::obey(const Mark& /*mark*/) {
+  require_world();
+  const size_t bytes = saved_bytes(engine_, state_.sampling);
+  const size_t free = setup_.marks_bytes - (marks_bytes_ - mark_bytes_);
+  if (bytes > free) {
+    throw InputError(fmt::format(
+        "A mark takes {:.3g} MiB, and the server has {:.3g} MiB left for marks; see --marks-mib.",
+        static_cast<double>(bytes) / io::kMiB, static_cast<double>(free) / io::kMiB));
+  }
+  drop_mark();
+  mark_ = world_->save();
+  mark_bytes_ = bytes;
+  marks_bytes_ += bytes;
+  state_.mark = state_.frame;
+  visitor_->with_take(0, [](Take& take) { take.mark(); });
+}
+
+// The settings stay as they are now, so that a moment can be tried with others.
+void Game::obey(const Rewind& /*rewind*/) {
+  if (!mark_) throw InputError("There is no mark to rewind to.");
+  world_.emplace(engine_, *mark_);
+  state_.frame = *state_.mark;
+  visitor_->with_take(1, [](Take& take) { take.rewind(); });
+  obey(std::exchange(state_.sampling, world_->sampling()));
+}
+
+std::optional<StepRequest> Game::begin_step() {
+  if (!world_ || (state_.paused && !single_step_)) return std::nullopt;
+  if (!visitor_->has_room()) {
+    held_back_ = true;
+    return std::nullopt;
+  }
+  input_ = single_step_ ? *single_step_ : visitor_->take_input();
+  pixels_.clear();
+  pixels_.reserve(setup_.shape.size() * static_cast<size_t>(setup_.frames_per_step));
+  finite_ = true;
+  return StepRequest{&*world_, input_.action};
+}
+
+void Game::take_frame(const FrameView& frame) {
+  finite_ = finite_ && all_finite(frame);
+  pixels_.insert(pixels_.end(), frame.pixels.begin(), frame.pixels.end());
+}
+
+void Game::end_step() {
+  if (finite_) {
+    state_.frame += setup_.frames_per_step;
+    visitor_->with_take(setup_.frames_per_step,
+                        [input = input_, pixels = std::move(pixels_)](Take& take) {
+                          take.add_step(input.action, input.id, pixels);
+                        });
+  } else {
+    world_.reset();
+    state_.paused = true;
+    send_in_order(text_message(
+        "error",
+        "The model gave NaN or infinite values. Lower the guidance, and reset or rewind."));
+  }
+  single_step_.reset();
+  if (state_.paused) send_in_order(state_message(state_));
+}
+
+bool Game::take_held_back() { return std::exchange(held_back_, false); }
+
+void Game::require_world() const {
+  if (!world_) throw InputError("This world has failed. Reset or rewind it.");
+}
+
+void Game::drop_mark() {
+  mark_.reset();
+  state_.mark.reset();
+  marks_bytes_ -= std::exchange(mark_bytes_, 0);
+}
+
+// Through the worker, so that it follows the pictures that were made before it.
+void Game::send_in_order(std::string text) {
+  visitor_->with_take(
+      0, [&visitor = *visitor_, text = std::move(text)](Take& /*take*/) { visitor.send(text); });
+}
+
+}  // namespace worldgen::apps::play

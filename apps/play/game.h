@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "apps/play/visitor.h"
+#include "core/engine.h"
+
+namespace worldgen::apps::play {
+
+// One visitor's world. Only the engine's thread may use it.
+class Game {
+ public:
+  // `marks_bytes` is the memory that all games' marks hold.
+  Game(Engine& engine, const Setup& setup, std::shared_ptr<Visitor> visitor, size_t& marks_bytes);
+  ~Game();
+  Game(const Game&) = delete;
+  Game& operator=(const Game&) = delete;
+
+  Visitor& visitor() const { return *visitor_; }
+
+  // Obeys the next command if it can run now. Those that copy or remake a world are costly.
+  // A command that fails is reported to the visitor.
+  bool obey_next(bool costly_allowed);
+
+  // A step, unless the game is paused or has to wait for its client.
+  std::optional<StepRequest> begin_step();
+  void take_frame(const FrameView& frame);
+  void end_step();
+
+  bool take_held_back();  // whether it had to wait since the last call
+
+ private:
+  void obey(const Pause& pause);
+  void obey(const Step& step);
+  void obey(const Reset& reset);
+  void obey(const Sampling& sampling);
+  void obey(const Mark& mark);
+  void obey(const Rewind& rewind);
+
+  void require_world() const;
+  void drop_mark();
+  void send_in_order(std::string text);
+
+  Engine& engine_;
+  const Setup& setup_;
+  std::shared_ptr<Visitor> visitor_;
+  GameState state_;
+  std::optional<World> world_;  // none after a failure, until a reset or rewind
+  std::optional<WorldState> mark_;
+  size_t mark_bytes_ = 0;
+  size_t& marks_bytes_;
+  std::optional<Input> single_step_;
+  bool held_back_ = false;
+
+  // Of the step under way.
+  Input input_;
+  std::vector<uint8_t> pixels_;
+  bool finite_ = true;
+};
+
+}  // namespace worldgen::apps::play

@@ -1,0 +1,201 @@
+// Turns keys, the mouse and touches into actions, written as --actions takes them.
+
+const byId = (id) => document.getElementById(id);
+
+function element(tag, text) {
+  return Object.assign(document.createElement(tag), { textContent: text });
+}
+
+function keyLabel(code) {
+  const arrows = new Map([["ArrowUp", "↑"], ["ArrowDown", "↓"], ["ArrowLeft", "←"], ["ArrowRight", "→"]]);
+  return arrows.get(code) ?? code.replace(/^(Key|Digit)(?=.$)/, "");
+}
+
+// Whether a key belongs to the page's own fields and buttons, or to the browser.
+function isForPage(event) {
+  if (document.pointerLockElement) return false;
+  if (event.ctrlKey || event.metaKey || event.altKey || event.code === "Tab") return true;
+  const tag = event.target.tagName;
+  return tag === "INPUT" || tag === "SELECT" || (tag === "BUTTON" && /^(Space|Enter)$/.test(event.code));
+}
+
+// What is held down, and by which key, mouse button or finger. A value is an action or a button.
+class Controls {
+  held = new Map();
+  #buttons = new Map();
+
+  constructor(onChange) {
+    this.onChange = onChange;
+    addEventListener("keydown", (event) => {
+      const value = this.valueOfKey(event.code);
+      if (value === undefined || isForPage(event)) return;
+      event.preventDefault();
+      this.press(event.code, value);
+    });
+    addEventListener("keyup", (event) => this.release(event.code));
+    // The release would go to another window.
+    addEventListener("blur", () => this.releaseAll());
+    document.addEventListener("visibilitychange", () => this.releaseAll());
+  }
+
+  press(source, value) {
+    if (this.held.has(source)) return;
+    this.held.set(source, value);
+    this.#changed();
+  }
+
+  release(source) {
+    if (this.held.delete(source)) this.#changed();
+  }
+
+  releaseAll() {
+    for (const source of [...this.held.keys()]) this.release(source);
+  }
+
+  addButton(value, label, keys = []) {
+    const button = element("button", "");
+    button.tabIndex = -1;
+    button.append(element("span", label), ...keys.map((key) => element("kbd", key)));
+    button.onpointerdown = (event) => {
+      event.preventDefault();
+      button.setPointerCapture(event.pointerId);
+      this.press(`pointer ${event.pointerId}`, value);
+    };
+    button.onpointerup = button.onpointercancel = (event) => this.release(`pointer ${event.pointerId}`);
+    button.oncontextmenu = (event) => event.preventDefault();
+    byId("keys").append(button);
+    this.#buttons.set(value, button);
+  }
+
+  #changed() {
+    const values = new Set(this.held.values());
+    for (const [value, button] of this.#buttons) button.classList.toggle("held", values.has(value));
+    this.onChange();
+  }
+}
+
+// For a model with action ids. Of several keys, the last one pressed counts.
+class ActionControls extends Controls {
+  #actions;
+  #idle;
+
+  constructor(hello, onChange) {
+    super(onChange);
+    this.#actions = new Map(hello.keys.map(({ code, action }) => [code, action]));
+    this.#idle = hello.idle;
+    for (const action of new Set(this.#actions.values())) {
+      const keys = hello.keys.filter((key) => key.action === action).map((key) => keyLabel(key.code));
+      this.addButton(action, hello.names[action] ?? `action ${action}`, keys);
+    }
+  }
+
+  valueOfKey(code) {
+    return this.#actions.get(code);
+  }
+
+  takeAction() {
+    return String([...this.held.values()].at(-1) ?? this.#idle);
+  }
+}
+
+// Windows virtual-key codes, by KeyboardEvent.code and by MouseEvent.button.
+const VIRTUAL_KEYS = new Map([
+  ...[..."ABCDEFGHIJKLMNOPQRSTUVWXYZ"].map((letter) => [`Key${letter}`, letter.charCodeAt(0)]),
+  ...[..."0123456789"].map((digit) => [`Digit${digit}`, digit.charCodeAt(0)]),
+  ...Object.entries({
+    Backspace: 8, Tab: 9, Enter: 13, ShiftLeft: 16, ShiftRight: 16, ControlLeft: 17, ControlRight: 17,
+    AltLeft: 18, AltRight: 18, Space: 32, ArrowLeft: 37, ArrowUp: 38, ArrowRight: 39, ArrowDown: 40,
+  }),
+]);
+const VIRTUAL_MOUSE_BUTTONS = [1, 4, 2, 5, 6];
+
+// For a model that reads a keyboard and a mouse.
+class KeyboardControls extends Controls {
+  #buttonCount;
+  #x = 0;
+  #y = 0;
+  #scroll = 0;
+
+  constructor(hello, onChange) {
+    super(onChange);
+    this.#buttonCount = hello.buttons;
+    byId("keys").classList.add("keyboard");
+    for (const [label, value] of Object.entries({ Shift: 16, W: 87, Space: 32, A: 65, S: 83, D: 68, Click: 1, E: 69, Right: 2 })) {
+      if (value < hello.buttons) this.addButton(value, label);
+    }
+    for (const id of ["mouse", "mouse-hint", "drag-hint"]) byId(id).hidden = false;
+    byId("sensitivity").oninput = () => {
+      byId("sensitivity-value").value = String(this.#sensitivity());
+    };
+    byId("sensitivity").oninput();
+    this.#listenToMouse(byId("stage"));
+    this.#listenToTouch(byId("stage"));
+  }
+
+  valueOfKey(code) {
+    return this.#ifKnown(VIRTUAL_KEYS.get(code));
+  }
+
+  takeAction() {
+    const terms = [...new Set(this.held.values())].map((value) => `button(${value})`);
+    if (this.#x || this.#y) terms.push(`mouse(${this.#x.toFixed(4)},${this.#y.toFixed(4)})`);
+    if (this.#scroll) terms.push(`scroll(${this.#scroll})`);
+    this.#x = this.#y = this.#scroll = 0;
+    return terms.join("+") || "idle";
+  }
+
+  #ifKnown(value) {
+    return value < this.#buttonCount ? value : undefined;
+  }
+
+  // The slider is logarithmic, as models differ a hundredfold in the movements that they expect.
+  #sensitivity() {
+    return Number((10 ** byId("sensitivity").valueAsNumber).toPrecision(2));
+  }
+
+  #move(x, y) {
+    this.#x += x * this.#sensitivity();
+    this.#y += y * this.#sensitivity();
+    this.onChange();
+  }
+
+  #listenToMouse(stage) {
+    const whileLocked = (type, handle) => {
+      addEventListener(type, (event) => {
+        if (document.pointerLockElement !== stage) return;
+        event.preventDefault();
+        handle(event);
+      }, { passive: false });
+    };
+    stage.onclick = (event) => {
+      if (event.pointerType === "touch" || document.pointerLockElement) return;
+      stage.requestPointerLock?.()?.catch(() => {}); // refused just after Esc; another click works
+    };
+    document.addEventListener("pointerlockchange", () => {
+      if (!document.pointerLockElement) this.releaseAll();
+    });
+    whileLocked("mousemove", (event) => this.#move(event.movementX, event.movementY));
+    whileLocked("mousedown", (event) => {
+      const value = this.#ifKnown(VIRTUAL_MOUSE_BUTTONS[event.button]);
+      if (value !== undefined) this.press(`mouse ${event.button}`, value);
+    });
+    whileLocked("mouseup", (event) => this.release(`mouse ${event.button}`));
+    whileLocked("contextmenu", () => {});
+    whileLocked("wheel", (event) => {
+      this.#scroll = -Math.sign(event.deltaY);
+      this.onChange();
+    });
+  }
+
+  #listenToTouch(stage) {
+    let last = null;
+    stage.onpointerdown = (event) => {
+      if (event.pointerType !== "mouse") last = event;
+    };
+    stage.onpointermove = (event) => {
+      if (event.pointerId !== last?.pointerId || event.buttons === 0) return;
+      this.#move(event.clientX - last.clientX, event.clientY - last.clientY);
+      last = event;
+    };
+  }
+}

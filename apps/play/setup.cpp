@@ -1,0 +1,114 @@
+#include "apps/play/setup.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <initializer_list>
+#include <utility>
+
+#include "apps/console.h"
+#include "apps/job.h"
+#include "apps/model_setup.h"
+#include "core/cpu/host.h"
+#include "core/error.h"
+#include "core/pixels.h"
+#include "io/input/file.h"
+#include "io/input/image.h"
+#include "io/input/resize.h"
+#include "io/input/text.h"
+#include "io/output/still_codec.h"
+
+namespace worldgen::apps::play {
+namespace {
+
+constexpr int kUsualMaxSteps = 16;
+
+bool is_small(FrameShape shape) { return shape.height * shape.width <= 128 * 128; }
+
+std::optional<Action> action_named(const io::ActionSpace& space,
+                                   std::initializer_list<std::string_view> names) {
+  for (size_t id = 0; id < space.names.size(); ++id) {
+    if (std::ranges::count(names, io::lower_case(space.names[id])) > 0) {
+      return Action{static_cast<int32_t>(id)};
+    }
+  }
+  return std::nullopt;
+}
+
+// For a config without keys, such as toy-wm's own: arrows where names suggest them, and digits.
+std::vector<io::KeyBinding> default_keys(const io::ActionSpace& space) {
+  std::vector<io::KeyBinding> keys;
+  if (space.buttons > 0) return keys;
+  for (const std::string direction : {"Up", "Down", "Left", "Right"}) {
+    if (const auto action = action_named(space, {io::lower_case(direction)})) {
+      keys.push_back({"Arrow" + direction, *action});
+    }
+  }
+  for (int id = 0; id < std::min(space.count, 10); ++id) {
+    keys.push_back({fmt::format("Digit{}", id), {id}});
+  }
+  return keys;
+}
+
+}  // namespace
+
+Picture fit_start_picture(std::string_view file, const std::string& name, FrameShape shape,
+                          int64_t max_pixels) {
+  const std::vector<float> values = io::decode_image(file, name, shape, max_pixels);
+  std::vector<uint8_t> pixels(values.size());
+  std::ranges::transform(values, pixels.begin(), display_byte);
+  return std::make_shared<std::string>(io::StillEncoder(shape).encode(pixels));
+}
+
+Setup::Setup(const PlayOptions& options)
+    : config(load_config(options.model)),
+      model(load_model(config, options.model)),
+      shape(model.model()->frame_shape()),
+      frames_per_step(model.model()->frames_per_step()),
+      window(options.model.window),
+      keys(config.actions.keys.empty() ? default_keys(model.action_space()) : config.actions.keys),
+      idle(config.actions.idle.value_or(
+          action_named(model.action_space(), {"stay", "idle", "noop", "none"}).value_or(Action{}))),
+      seed(options.job.seed.value_or(0)),
+      sampling(choose_sampling(options.job.sampling, config.sampling)),
+      max_steps(std::max(kUsualMaxSteps, sampling.steps)),
+      video(choose_video(options.job, config.output, shape)),
+      record_bytes(static_cast<size_t>(options.record_mib) * io::kMiB) {
+  io::check_sampling_options(config, options.job.sampling);
+  model.model()->check(sampling);
+  if (shape.channels > io::kMaxColourChannels) {
+    io::refuse(
+        config.path,
+        fmt::format("frames of {} channels cannot be shown; render them to .npy", shape.channels));
+  }
+  if (record_bytes > 0) io::check_settings({"video.mp4", shape, 1, video});
+  if (options.encoding == "jpeg" && shape.channels != 3) {
+    throw InputError(fmt::format("--encoding jpeg needs 3 channels, and this model has {}; use png",
+                                 shape.channels));
+  }
+  if (options.encoding == "jpeg" ||
+      (options.encoding == "auto" && shape.channels == 3 && !is_small(shape))) {
+    jpeg_quality = options.quality;
+  }
+  if (const auto& path = options.job.prompt) {
+    picture = fit_start_picture(io::MappedFile(*path).bytes(), path->string(), shape,
+                                io::kMaxPicturePixels);
+  }
+}
+
+void Setup::fit_to(const Engine& engine, const PlayOptions& options) {
+  device = describe_device(engine.device());
+  // Any visitor may turn guidance on, which doubles their world.
+  const size_t fit = std::max<size_t>(worlds_that_fit(engine, !config.sampling_is_fixed), 1);
+  const size_t usual = !is_cpu(engine.device()) && is_small(shape) ? 128 : 8;
+  players = options.players ? static_cast<size_t>(*options.players) : std::min(usual, fit);
+  if (players > fit) {
+    throw InputError(fmt::format("--players {}: the free memory of {} holds {}", players,
+                                 engine.device().id, counted(static_cast<int64_t>(fit), "world")));
+  }
+  // A fifth is what worlds_that_fit() leaves, when the worlds are on the host too.
+  marks_bytes = options.marks_mib ? static_cast<size_t>(*options.marks_mib) * io::kMiB
+                                  : cpu::available_memory() / 5;
+}
+
+}  // namespace worldgen::apps::play

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "apps/commands.h"
+#include "core/engine.h"
+#include "io/input/limits.h"
+#include "io/input/model_loader.h"
+#include "io/output/output.h"
+
+namespace worldgen::apps::play {
+
+constexpr size_t kMaxUploadBytes = 16 * io::kMiB;
+constexpr int64_t kMaxUploadPixels = int64_t{1} << 25;
+
+// A PNG file of the model's size, or null. A world starts from exactly what a bundle holds.
+using Picture = std::shared_ptr<const std::string>;
+
+// Throws InputError.
+Picture fit_start_picture(std::string_view file, const std::string& name, FrameShape shape,
+                          int64_t max_pixels);
+
+// What all visitors share. It does not change once the server runs.
+struct Setup {
+  // Loads the model. Throws InputError.
+  explicit Setup(const PlayOptions& options);
+  // Fills in what depends on the device. Throws InputError.
+  void fit_to(const Engine& engine, const PlayOptions& options);
+
+  io::Config config;
+  io::LoadedModel model;
+  FrameShape shape;
+  int frames_per_step = 1;
+  std::optional<int> window;
+  std::vector<io::KeyBinding> keys;
+  Action idle;
+
+  uint64_t seed = 0;
+  Sampling sampling;
+  int max_steps = 0;  // so that one visitor's choice costs the others little
+  Picture picture;
+
+  io::VideoSettings video;          // its rate is also that of play
+  std::optional<int> jpeg_quality;  // of live pictures; PNG without one
+  size_t record_bytes = 0;          // for each visitor
+  size_t marks_bytes = 0;           // for all
+  size_t players = 0;
+  std::string device;
+};
+
+}  // namespace worldgen::apps::play

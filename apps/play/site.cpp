@@ -1,0 +1,164 @@
+#include "apps/play/site.h"
+
+#include <fmt/format.h>
+
+#include <cstdlib>
+#include <utility>
+
+#include "apps/console.h"
+#include "apps/play/page/page.h"
+#include "core/error.h"
+
+namespace worldgen::apps::play {
+namespace {
+
+namespace fs = std::filesystem;
+
+Route answer(Response response) {
+  return {.serve = [response = std::move(response)](const std::string& /*body*/,
+                                                    const Reply& reply) { reply(response); }};
+}
+
+// The policy lets the browser run this page's own style and script, and load nothing from
+// elsewhere.
+Response page() {
+  constexpr std::string_view kPlaceholder = "{nonce}";
+  const std::string nonce = random_secret();
+  std::string html(kPage);
+  for (size_t at = 0; (at = html.find(kPlaceholder, at)) != std::string::npos;) {
+    html.replace(at, kPlaceholder.size(), nonce);
+  }
+  return {200,
+          std::move(html),
+          "text/html; charset=utf-8",
+          {{"Content-Security-Policy",
+            fmt::format("default-src 'none'; script-src 'nonce-{0}'; style-src 'nonce-{0}'; "
+                        "connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; "
+                        "frame-ancestors 'none'",
+                        nonce)},
+           {"Referrer-Policy", "same-origin"}}};
+}
+
+Response download(const std::string& name, std::string type) {
+  return {200,
+          "",
+          std::move(type),
+          {{"Content-Disposition", fmt::format("attachment; filename=\"{}\"", name)}}};
+}
+
+// `work` replies, unless it throws.
+void work_on(Worker& worker, const Reply& reply, std::function<void()> work) {
+  worker.post([reply, work = std::move(work)] {
+    try {
+      work();
+    } catch (const InputError& error) {
+      reply({400, error.what()});
+    } catch (const std::exception&) {
+      reply({500, message_of(std::current_exception())});
+    }
+  });
+}
+
+class TemporaryFolder {
+ public:
+  TemporaryFolder() : name_(scratch_folder() / "worldgen-XXXXXX") {
+    if (::mkdtemp(name_.data()) == nullptr) io::throw_file_error(scratch_folder(), "write");
+  }
+  ~TemporaryFolder() {
+    std::error_code ignored;
+    fs::remove_all(name_, ignored);
+  }
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+
+  fs::path path() const { return name_; }
+
+ private:
+  std::string name_;
+};
+
+void write_video(const Film& film, const io::OutputSpec& spec, const Visitor& visitor) {
+  io::check_settings(spec);
+  const std::unique_ptr<io::Sink> sink = io::open_sink(spec);
+  film.read([&](std::string_view picture) {
+    if (visitor.is_gone()) throw std::runtime_error("the visitor has left");
+    const std::vector<uint8_t> pixels = io::decode_still(picture, spec.shape);
+    sink->write({{}, pixels});
+  });
+  sink->finish();
+  sink->publish(io::Ending::kComplete);
+}
+
+}  // namespace
+
+Route Site::route(const Request& request) {
+  if (std::optional<Response> refusal = access_.refusal(request))
+    return answer(std::move(*refusal));
+  const std::string& path = request.path;
+  const bool is_transfer =
+      path == "/picture" || path == "/bundle.zip" || path == "/video.mp4" || path == "/video.mkv";
+  if (!is_transfer && path != "/" && path != "/socket")
+    return answer({404, "there is no such page"});
+  const std::string method = path == "/picture" ? "POST" : "GET";
+  if (request.method != method) {
+    return answer({.status = 405, .body = "this takes " + method, .headers = {{"Allow", method}}});
+  }
+  if (is_transfer) return route_transfer(request);
+  if (path == "/") return answer(page());
+  if (!request.is_websocket) return answer({400, "this takes a WebSocket"});
+  return {.open = [this](const std::shared_ptr<Socket>& socket) { return arena_.admit(socket); }};
+}
+
+Route Site::route_transfer(const Request& request) {
+  const Guest visitor = arena_.find(std::string(request.parameter("key")));
+  if (!visitor) return answer({404, "there is no world with this key; reload the page"});
+  const std::shared_ptr<void> transfer = visitor->begin_transfer();
+  if (!transfer) return answer({429, "wait for your other uploads and downloads to end"});
+
+  const fs::path path = request.path;
+  return {.serve =
+              [this, visitor, transfer, path](std::string body, const Reply& reply) {
+                if (path == "/picture") return upload(visitor, std::move(body), reply);
+                if (path == "/bundle.zip") return send_bundle(visitor, reply);
+                send_video(visitor, path.extension(), reply);
+              },
+          .body_limit = path == "/picture" ? kMaxUploadBytes : 0};
+}
+
+void Site::upload(const Guest& visitor, std::string file, const Reply& reply) {
+  work_on(files_, reply, [this, visitor, reply, file = std::move(file)] {
+    if (visitor->is_gone()) return;
+    visitor->push(
+        Reset{.picture = fit_start_picture(file, "the upload", setup_.shape, kMaxUploadPixels)});
+    reply({200, "the world starts from this picture"});
+  });
+}
+
+void Site::send_bundle(const Guest& visitor, const Reply& reply) {
+  visitor->with_take(0, [this, reply](Take& take) {
+    work_on(files_, reply, [this, reply, bundle = take.bundle()]() mutable {
+      if (bundle.frames == 0) return reply({409, "there are no frames yet"});
+      bundle.fingerprint = setup_.model.fingerprint();
+      Response response = download("worldgen-bundle.zip", "application/zip");
+      response.body = io::bundle_bytes(bundle);
+      reply(std::move(response));
+    });
+  });
+}
+
+void Site::send_video(const Guest& visitor, const std::string& extension, const Reply& reply) {
+  if (setup_.record_bytes == 0) return reply({409, "the server keeps no video (--record-mib 0)"});
+  visitor->with_take(0, [this, visitor, extension, reply](Take& take) {
+    if (take.film().empty()) return reply({409, "there are no recorded frames yet"});
+    work_on(videos_, reply, [this, visitor, extension, reply, film = take.film()] {
+      const TemporaryFolder folder;
+      const std::string name = "worldgen" + extension;
+      Response response = download(name, extension == ".mp4" ? "video/mp4" : "video/x-matroska");
+      response.file = folder.path() / name;
+      write_video(film, {response.file, setup_.shape, 1, setup_.video}, *visitor);
+      reply(std::move(response));
+    });
+  });
+}
+
+}  // namespace worldgen::apps::play

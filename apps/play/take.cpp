@@ -1,0 +1,115 @@
+#include "apps/play/take.h"
+
+#include <fmt/format.h>
+
+#include <stdexcept>
+#include <utility>
+#include <vector>
+
+namespace worldgen::apps::play {
+namespace {
+
+constexpr size_t kMaxScriptBytes = 4 * io::kMiB;
+constexpr size_t kMaxSamplingChanges = 1000;
+
+std::string script_line(const std::string& action, int64_t repeats) {
+  if (repeats == 0) return "";
+  return repeats == 1 ? action + '\n' : fmt::format("{}*{}\n", action, repeats);
+}
+
+}  // namespace
+
+Take::Take(const Setup& setup, Outlet outlet)
+    : setup_(setup),
+      outlet_(std::move(outlet)),
+      encoder_(setup.shape, setup.jpeg_quality),
+      film_(setup.record_bytes) {}
+
+void Take::begin(uint64_t seed, const Picture& picture, Sampling sampling) {
+  now_ = {};
+  mark_.reset();
+  discard_film();
+  recording_ = setup_.record_bytes > 0;
+  told_of_loss_ = false;
+  now_.bundle.seed = seed;
+  now_.bundle.sampling = {{0, sampling}};
+  if (picture) now_.bundle.picture = *picture;
+  now_.shown = encoder_.encode(picture ? io::decode_still(*picture, setup_.shape)
+                                       : std::vector<uint8_t>(setup_.shape.size()));
+  outlet_.show(0, 0, now_.shown);
+}
+
+void Take::add_step(const Action& action, uint32_t input, std::span<const uint8_t> pixels) {
+  const bool in_bundle = bundle_has_room();
+  if (in_bundle) {
+    std::string text = io::action_text(action, setup_.model.action_space());
+    if (text != now_.action) {
+      now_.bundle.actions += script_line(now_.action, std::exchange(now_.repeats, 0));
+      now_.action = std::move(text);
+    }
+    ++now_.repeats;
+  }
+  for (size_t first = 0; first < pixels.size(); first += setup_.shape.size()) {
+    const std::span<const uint8_t> frame = pixels.subspan(first, setup_.shape.size());
+    now_.shown = encoder_.encode(frame);
+    outlet_.show(input, now_.frame + 1, now_.shown);
+    if (recording_) record();
+    ++now_.frame;
+    if (!in_bundle) continue;
+    now_.bundle.checksum = io::extend_checksum(now_.bundle.checksum, frame);
+    ++now_.bundle.frames;
+  }
+}
+
+void Take::set_sampling(Sampling sampling) {
+  if (bundle_has_room() && sampling != now_.bundle.sampling.back().sampling) {
+    now_.bundle.sampling.push_back({now_.frame / setup_.frames_per_step, sampling});
+  }
+}
+
+void Take::rewind() {
+  now_ = mark_.value();
+  film_.drop_from(now_.frame);
+  outlet_.show(0, now_.frame, now_.shown);
+}
+
+io::Bundle Take::bundle() const {
+  io::Bundle bundle = now_.bundle;
+  bundle.actions += script_line(now_.action, now_.repeats);
+  bundle.model = io::describe_model(setup_.config);
+  bundle.device = setup_.device;
+  bundle.window = setup_.window;
+  bundle.fps = setup_.video.fps;
+  return bundle;
+}
+
+bool Take::bundle_has_room() {
+  if (now_.bundle_is_full) return false;
+  if (now_.bundle.actions.size() < kMaxScriptBytes &&
+      now_.bundle.sampling.size() <= kMaxSamplingChanges) {
+    return true;
+  }
+  now_.bundle_is_full = true;
+  outlet_.notify(fmt::format(
+      "The bundle is full ({} MiB of actions or {} changes of settings), and ends at frame {}. "
+      "Reset starts a new one.",
+      kMaxScriptBytes / io::kMiB, kMaxSamplingChanges, now_.frame));
+  return false;
+}
+
+void Take::record() {
+  try {
+    if (!film_.append(now_.frame, now_.shown) && !std::exchange(told_of_loss_, true)) {
+      outlet_.notify(fmt::format(
+          "The recording has reached {} MiB, so the video now loses its oldest frames. The bundle "
+          "does not.",
+          setup_.record_bytes / io::kMiB));
+    }
+  } catch (const std::runtime_error& error) {
+    recording_ = false;
+    outlet_.notify(fmt::format("The video ends at frame {} ({}). The bundle goes on.", now_.frame,
+                               error.what()));
+  }
+}
+
+}  // namespace worldgen::apps::play

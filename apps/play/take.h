@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "apps/play/film.h"
+#include "apps/play/setup.h"
+#include "io/input/bundle.h"
+#include "io/output/still_codec.h"
+
+namespace worldgen::apps::play {
+
+// One visitor's run since its last reset, without what was rewound: a film for the video, and a
+// script for the bundle. It also encodes and hands on each picture. Use it from one thread.
+class Take {
+ public:
+  struct Outlet {
+    std::function<void(uint32_t input, int64_t frame, const std::string& file)> show;
+    std::function<void(const std::string& text)> notify;  // that a limit was reached
+  };
+
+  Take(const Setup& setup, Outlet outlet);
+
+  // Each of begin() and rewind() shows one picture, and add_step() one for each frame.
+  void begin(uint64_t seed, const Picture& picture, Sampling sampling);
+  void add_step(const Action& action, uint32_t input, std::span<const uint8_t> pixels);
+  void set_sampling(Sampling sampling);
+  void mark() { mark_ = now_; }
+  void rewind();
+  void discard_film() { film_.drop_from(0); }
+
+  const Film& film() const { return film_; }
+  // Without the model's fingerprint, which is slow to compute.
+  io::Bundle bundle() const;
+
+ private:
+  struct Moment {
+    io::Bundle bundle;  // its script lacks the current run of actions
+    std::string action;
+    int64_t repeats = 0;
+    bool bundle_is_full = false;
+    int64_t frame = 0;
+    std::string shown;
+  };
+
+  bool bundle_has_room();
+  void record();
+
+  const Setup& setup_;
+  Outlet outlet_;
+  io::StillEncoder encoder_;
+  Moment now_;
+  std::optional<Moment> mark_;
+  Film film_;
+  bool recording_ = false, told_of_loss_ = false;
+};
+
+}  // namespace worldgen::apps::play

@@ -1,0 +1,188 @@
+#include "apps/play/visitor.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "apps/console.h"
+#include "core/error.h"
+#include "core/overloaded.h"
+
+namespace worldgen::apps::play {
+namespace {
+
+constexpr size_t kMaxCommands = 64;
+constexpr int kMaxTasks = 256;
+constexpr int kMaxTransfers = 2;
+// Pictures on their way cover a round trip and this much more: enough for a hiccup, and little
+// enough that a slow link does not fill with old pictures.
+constexpr double kSlackSeconds = 0.15;
+constexpr double kMaxPicturesOnTheWay = 64;
+
+bool has_same_buttons(const Action& a, const Action& b) {
+  return a.id == b.id && std::ranges::equal(a.controls.buttons, b.controls.buttons);
+}
+
+// A multiple of 1/1024, which a script's text gives back exactly.
+float rounded_movement(float value) {
+  const double limited = std::clamp<double>(value, -io::kMaxMouseMovement, io::kMaxMouseMovement);
+  return static_cast<float>(static_cast<double>(std::llround(limited * 1024)) / 1024);
+}
+
+}  // namespace
+
+void InputLatch::add(const Input& input) {
+  const Controls& controls = input.action.controls;
+  movement_.mouse_x += controls.mouse_x;
+  movement_.mouse_y += controls.mouse_y;
+  if (controls.scroll != 0) movement_.scroll = controls.scroll;
+
+  const Action before = std::exchange(held_, input).action;
+  bool pressed = input.action.id != before.id && input.action.id != setup_.idle.id;
+  Input tap = {input.id, {input.action.id, tap_ ? tap_->action.controls : Controls{}}};
+  for (size_t word = 0; word < std::size(controls.buttons); ++word) {
+    const uint32_t new_buttons = controls.buttons[word] & ~before.controls.buttons[word];
+    tap.action.controls.buttons[word] |= new_buttons;
+    pressed = pressed || new_buttons != 0;
+  }
+  if (pressed) tap_ = tap;
+}
+
+Input InputLatch::take() {
+  Input input = held_;
+  Controls& controls = input.action.controls;
+  if (const std::optional<Input> tap = std::exchange(tap_, std::nullopt)) {
+    if (input.action.id == setup_.idle.id) input.action.id = tap->action.id;
+    for (size_t word = 0; word < std::size(controls.buttons); ++word) {
+      controls.buttons[word] |= tap->action.controls.buttons[word];
+    }
+    if (!has_same_buttons(input.action, held_.action)) input.id = tap->id;  // its release is next
+  }
+  controls.mouse_x = rounded_movement(movement_.mouse_x);
+  controls.mouse_y = rounded_movement(movement_.mouse_y);
+  controls.scroll = std::exchange(movement_, {}).scroll;
+  return input;
+}
+
+Visitor::Visitor(const Setup& setup, const std::shared_ptr<Socket>& socket, Worker& worker)
+    : setup_(setup),
+      socket_(socket),
+      worker_(worker),
+      take_(setup, {std::bind_front(&Visitor::show, this),
+                    [this](const std::string& text) { send(text_message("notice", text)); }}),
+      commands_{Reset{}},
+      input_(setup) {}
+
+void Visitor::on_message(std::string_view text) {
+  try {
+    std::visit(Overloaded{[this](const Input& input) {
+                            const std::lock_guard lock(mutex_);
+                            input_.add(input);
+                          },
+                          [this](const Shown& shown) { acknowledge(shown.serial); },
+                          [this](const Command& command) { push(command); }},
+               parse_message(text, setup_));
+  } catch (const InputError& error) {
+    send(text_message("error", error.what()));
+  }
+}
+
+// Closing large files takes a while, which the engine's thread must not spend.
+void Visitor::on_closed() {
+  gone_ = true;
+  worker_.post([self = shared_from_this()] { self->take_.discard_film(); });
+}
+
+void Visitor::push(Command command) {
+  const std::lock_guard lock(mutex_);
+  if (commands_.size() == kMaxCommands) {
+    throw InputError(fmt::format("{} commands are waiting, so this one is ignored", kMaxCommands));
+  }
+  if (auto* step = std::get_if<Step>(&command)) step->input = input_.take();
+  commands_.push_back(std::move(command));
+}
+
+std::optional<Command> Visitor::pop(const std::function<bool(const Command&)>& may_run) {
+  const std::lock_guard lock(mutex_);
+  if (commands_.empty() || !may_run(commands_.front())) return std::nullopt;
+  Command command = std::move(commands_.front());
+  commands_.pop_front();
+  return command;
+}
+
+Input Visitor::take_input() {
+  const std::lock_guard lock(mutex_);
+  return input_.take();
+}
+
+bool Visitor::has_room() const {
+  const std::shared_ptr<Socket> socket = socket_.lock();
+  const std::lock_guard lock(mutex_);
+  const double on_the_way = (round_trip_.value_or(0) + kSlackSeconds) * setup_.video.fps;
+  const int limit = static_cast<int>(std::ceil(std::min(on_the_way, kMaxPicturesOnTheWay))) +
+                    setup_.frames_per_step;
+  // The backlog counts too, as a client may acknowledge what it never read.
+  return socket && unshown_ <= limit && socket->backlog() <= static_cast<size_t>(limit);
+}
+
+bool Visitor::worker_is_behind() const { return tasks_ >= kMaxTasks; }
+
+void Visitor::with_take(int pictures, std::function<void(Take&)> task) {
+  {
+    const std::lock_guard lock(mutex_);
+    unshown_ += pictures;
+  }
+  ++tasks_;
+  worker_.post([self = shared_from_this(), task = std::move(task)] {
+    try {
+      if (!self->gone_) task(self->take_);
+    } catch (const std::exception&) {
+      self->dismiss(text_message("stopped", message_of(std::current_exception())));
+    }
+    --self->tasks_;
+  });
+}
+
+void Visitor::send(std::string text) const {
+  if (const std::shared_ptr<Socket> socket = socket_.lock()) socket->send(std::move(text), false);
+}
+
+void Visitor::dismiss(std::string last_text) {
+  gone_ = true;
+  send(std::move(last_text));
+  if (const std::shared_ptr<Socket> socket = socket_.lock()) socket->close();
+}
+
+std::shared_ptr<void> Visitor::begin_transfer() {
+  const std::lock_guard lock(mutex_);
+  return transfers_.use_count() > kMaxTransfers ? nullptr : transfers_;
+}
+
+void Visitor::show(uint32_t input, int64_t frame, const std::string& file) {
+  uint32_t serial = 0;
+  {
+    const std::lock_guard lock(mutex_);
+    sent_at_.push_back(Clock::now());
+    serial = shown_ + static_cast<uint32_t>(sent_at_.size());
+  }
+  if (const std::shared_ptr<Socket> socket = socket_.lock()) {
+    socket->send(picture_message(serial, input, frame, file), true);
+  }
+}
+
+void Visitor::acknowledge(uint32_t serial) {
+  const std::lock_guard lock(mutex_);
+  const uint32_t count = serial - shown_;
+  if (count == 0 || count > sent_at_.size()) {
+    throw InputError(fmt::format("picture {} is not on its way", serial));
+  }
+  const double seconds = std::chrono::duration<double>(Clock::now() - sent_at_[count - 1]).count();
+  round_trip_ = std::min(seconds, round_trip_.value_or(seconds));
+  sent_at_.erase(sent_at_.begin(), sent_at_.begin() + count);
+  unshown_ -= static_cast<int>(count);
+  shown_ = serial;
+}
+
+}  // namespace worldgen::apps::play

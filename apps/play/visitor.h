@@ -1,0 +1,85 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+
+#include "apps/play/messages.h"
+#include "apps/play/take.h"
+#include "apps/play/web_server.h"
+#include "apps/play/worker.h"
+
+namespace worldgen::apps::play {
+
+// Gathers the inputs that arrive between two steps, so that a tap shorter than a step counts.
+class InputLatch {
+ public:
+  explicit InputLatch(const Setup& setup) : setup_(setup), held_{0, setup.idle} {}
+
+  void add(const Input& input);
+  Input take();
+
+ private:
+  const Setup& setup_;
+  Input held_;                // the newest, without its movement
+  std::optional<Input> tap_;  // what was pressed since the last step
+  Controls movement_;         // since the last step
+};
+
+// Where one client's three threads meet: its connection's, the engine's and its worker's.
+// Any thread may use it.
+class Visitor final : public SocketListener, public std::enable_shared_from_this<Visitor> {
+ public:
+  Visitor(const Setup& setup, const std::shared_ptr<Socket>& socket, Worker& worker);
+
+  void on_message(std::string_view text) override;
+  void on_closed() override;
+  bool is_gone() const { return gone_; }
+
+  void push(Command command);  // throws InputError if too many wait
+  // The oldest command, if `may_run` agrees.
+  std::optional<Command> pop(const std::function<bool(const Command&)>& may_run);
+  Input take_input();
+
+  // Whether the client has shown enough of its pictures to be given another step's. This is what
+  // bounds every queue between the engine and the screen.
+  bool has_room() const;
+  bool worker_is_behind() const;
+  // Runs a task that shows this many pictures on the worker, after those before it.
+  void with_take(int pictures, std::function<void(Take&)> task);
+
+  void send(std::string text) const;
+  void dismiss(std::string last_text);
+
+  // Held for as long as an upload or download lasts; null if there are too many.
+  std::shared_ptr<void> begin_transfer();
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  void show(uint32_t input, int64_t frame, const std::string& file);
+  void acknowledge(uint32_t serial);
+
+  const Setup& setup_;
+  std::weak_ptr<Socket> socket_;
+  Worker& worker_;
+  Take take_;
+  std::atomic<bool> gone_ = false;
+  std::atomic<int> tasks_ = 0;
+
+  mutable std::mutex mutex_;  // for all below
+  std::deque<Command> commands_;
+  InputLatch input_;
+  int unshown_ = 0;                        // pictures promised or sent
+  std::deque<Clock::time_point> sent_at_;  // of those sent
+  uint32_t shown_ = 0;                     // the serial before theirs
+  std::optional<double> round_trip_;       // the shortest so far, in seconds
+  std::shared_ptr<int> transfers_ = std::make_shared<int>();
+};
+
+}  // namespace worldgen::apps::play
