@@ -128,6 +128,15 @@ def run_clients(plan: Plan, seeds: range) -> list[Result]:
     return loop.run_until_complete(run_all())
 
 
+def gpu_memory_mib() -> str | None:
+    """In use on each card, by any program."""
+    query = ["nvidia-smi", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
+    try:
+        return " ".join(subprocess.check_output(query, text=True, timeout=10).split())
+    except (OSError, subprocess.SubprocessError):
+        return None
+
+
 def watch_server(pid: int, plan: Plan, clients: list[Future[list[Result]]]) -> dict[str, Any]:
     server = psutil.Process(pid)
     memory, busy = [], []
@@ -172,7 +181,12 @@ def measure(options: argparse.Namespace, ready: dict[str, Any], pid: int) -> dic
     with ProcessPoolExecutor(count, multiprocessing.get_context("fork")) as pool:
         shares = [range(first, options.clients, count) for first in range(count)]
         clients = [pool.submit(run_clients, plan, share) for share in shares]
+        # Asking the driver may hold up a step, so it is done outside the measurement.
+        time.sleep(options.warm_up / 3)
+        gpu_before = gpu_memory_mib()
         server = watch_server(pid, plan, clients)
+        if gpu_before:
+            server["gpu_memory_mib"] = {"before": gpu_before, "after": gpu_memory_mib()}
         results = [result for client in clients for result in client.result()]
     device = {name: ready[name] for name in ("git_commit", "device_name", "fps")}
     return device | summarise(results, options.seconds) | server

@@ -132,8 +132,10 @@ class HttpSession : public std::enable_shared_from_this<HttpSession> {
  private:
   template <typename Body>
   struct Outgoing {
+    explicit Outgoing(http::response<Body> whole) : message(std::move(whole)) {}
+
     http::response<Body> message;
-    http::response_serializer<Body> serializer{message};
+    http::response_serializer<Body> serializer{message};  // notes a file's size at once
   };
 
   void read_header() {
@@ -201,8 +203,7 @@ class HttpSession : public std::enable_shared_from_this<HttpSession> {
 
   template <typename Body>
   void send(const Response& response, typename Body::value_type& body) {
-    auto outgoing = std::make_shared<Outgoing<Body>>();
-    http::response<Body>& message = outgoing->message;
+    http::response<Body> message;
     message.result(response.status);
     message.set(http::field::content_type, response.type);
     message.set(http::field::cache_control, "no-store");
@@ -211,6 +212,7 @@ class HttpSession : public std::enable_shared_from_this<HttpSession> {
     message.keep_alive(false);
     message.body() = std::move(body);
     message.prepare_payload();
+    const auto outgoing = std::make_shared<Outgoing<Body>>(std::move(message));
     asio::post(executor_, [self = shared_from_this(), outgoing] { self->write(outgoing); });
   }
 

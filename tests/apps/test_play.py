@@ -167,13 +167,13 @@ def test_a_world_that_overflows_stops_and_can_be_rewound():
 
 
 def test_marks_share_a_budget():
-    with serving(f"{WAYPOINT} --marks-mib 1") as server:  # a mark takes 0.7 MiB
-        first, second = server.join_paused(), server.join_paused()
-        first.do("mark")
-        first.do("mark")
-        assert "--marks-mib" in second.fails("mark")
+    with serving(f"{WAYPOINT} --marks-mib 1") as server:  # a mark takes 0.45 MiB
+        first, second, third = (server.join_paused() for _ in range(3))
+        for player in (first, second, first):
+            assert player.do("mark")["mark"] == 0
+        assert "--marks-mib" in third.fails("mark")
         first.do("reset")
-        assert second.do("mark")["mark"] == 0
+        assert third.do("mark")["mark"] == 0
 
 
 @needs_ffmpeg

@@ -194,7 +194,12 @@ def test_the_toolbar_and_settings(page):
 
         settings, actions = page.bundle()
         assert (settings["seed"], actions) == (str(2**64 - 1), "0\n2\n")
-        assert settings["sampling"][-1] == {"step": 0, "steps": 3, "cfg": 1.5, "commit": "last-step"}
+        assert settings["sampling"][-1] == {
+            "step": 0,
+            "steps": 3,
+            "cfg": 1.5,
+            "commit": "last-step",
+        }
         assert np.array_equal(replayed("worldgen-bundle.zip"), page.drawn(-2))
         assert probe(page.download("video", "worldgen-video.mp4"))["nb_read_frames"] == "2"
         server.stop()
@@ -237,6 +242,10 @@ def test_a_rate_that_cannot_be_held_brings_an_offer_of_fewer_steps(page):
         page.wait(lambda: page["steps"].get_property("value") == "2")
         last = page.bundle()[0]["sampling"][-1]
         assert (last["steps"], last["commit"]) == (2, "clean")
+        page.wait(page["slow"].is_displayed)
+        assert not page["fewer"].is_displayed()
+        page["dismiss"].click()
+        assert not page["slow"].is_displayed()
 
 
 def test_a_keyboard_model_gets_keys_and_a_locked_pointer(page):

@@ -48,7 +48,9 @@ def test_by_default_only_this_machines_own_page_gets_in():
             assert player.request("picture", b"", Origin=origin).status == 403
 
 
-@pytest.mark.parametrize("words", ["--host 0.0.0.0", "--host 0.0.0.0 --allow-host GPU.test", "--allow-host gpu.test"])
+@pytest.mark.parametrize(
+    "words", ["--host 0.0.0.0", "--host 0.0.0.0 --allow-host GPU.test", "--allow-host gpu.test"]
+)
 def test_any_wider_reach_needs_the_printed_token(words):
     with serving(f"{FAST} {words}") as server:
         token = server.ready["token"]

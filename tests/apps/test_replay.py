@@ -30,8 +30,12 @@ def rewrite(members=None, folder="", **settings):
 
 def test_version_1_means_what_these_flags_do():
     zipfile.ZipFile("a.zip").extract("start.png")
-    first = render("--frames 3 --window 3 --seed 9 --prompt start.png --actions 1*2,3 --save-state s")
-    second = render("--frames 2 --window 3 --resume s --actions 2 --steps 2 --cfg 1.5 --commit clean")
+    first = render(
+        "--frames 3 --window 3 --seed 9 --prompt start.png --actions 1*2,3 --save-state s"
+    )
+    second = render(
+        "--frames 2 --window 3 --resume s --actions 2 --steps 2 --cfg 1.5 --commit clean"
+    )
     expected = np.concatenate([first, second])
     assert np.array_equal(render("--replay a.zip"), expected)
     assert np.array_equal(render("--replay a.zip --frames 2"), expected[:2])
@@ -77,7 +81,9 @@ def test_a_bad_bundle_is_refused(members, settings, expected):
 def test_misuse_is_refused():
     for flag in ("--seed 1", "--actions 1", "--steps 2", "--window 2", "--resume a.zip"):
         assert f"{flag.split()[0]} cannot go with" in refused(f"{TINY} --replay a.zip {flag}")
-    assert "another model" in refused(f"--replay a.zip --config {GOLDEN}/dit-video-rope/config.yaml")
+    assert "another model" in refused(
+        f"--replay a.zip --config {GOLDEN}/dit-video-rope/config.yaml"
+    )
     assert "the bundle" in refused(f"{TINY} --replay a.zip --save-state a.zip")
     assert "not a bundle" in refused(f"{TINY} --replay ../model/model.pt")
     assert "not a bundle" in refused(f"{TINY} --replay ../model/config.yaml")

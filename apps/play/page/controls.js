@@ -108,6 +108,7 @@ const VIRTUAL_KEYS = new Map([
   }),
 ]);
 const VIRTUAL_MOUSE_BUTTONS = [1, 4, 2, 5, 6];
+const SHOWN_BUTTONS = { Shift: 16, W: 87, Space: 32, A: 65, S: 83, D: 68, LMB: 1, E: 69, RMB: 2 };
 
 // For a model that reads a keyboard and a mouse.
 class KeyboardControls extends Controls {
@@ -120,7 +121,7 @@ class KeyboardControls extends Controls {
     super(onChange);
     this.#buttonCount = hello.buttons;
     byId("keys").classList.add("keyboard");
-    for (const [label, value] of Object.entries({ Shift: 16, W: 87, Space: 32, A: 65, S: 83, D: 68, Click: 1, E: 69, Right: 2 })) {
+    for (const [label, value] of Object.entries(SHOWN_BUTTONS)) {
       if (value < hello.buttons) this.addButton(value, label);
     }
     for (const id of ["mouse", "mouse-hint", "drag-hint"]) byId(id).hidden = false;

@@ -31,6 +31,7 @@ class Panel {
   #send;
   #toastTimer;
   #slowReports = 0;
+  #slowIsDismissed = false;
   #heldBackReports = 0;
 
   constructor(hello, controls, send) {
@@ -56,6 +57,7 @@ class Panel {
       if (state[id] !== before[id]) byId(id).value = state[id];
     }
     if (state.mark !== undefined && state.mark !== before.mark) this.toast(`Marked frame ${state.mark}.`, 2);
+    if (state.steps !== before.steps) this.#slowIsDismissed = false;
     if (state.paused || state.steps !== before.steps) {
       this.#slowReports = 0;
       byId("slow").hidden = true;
@@ -70,7 +72,7 @@ class Panel {
     byId("held-back").hidden = this.#heldBackReports < 2;
     if (possible === 0 || this.state.paused) return;
     this.#slowReports = possible < 0.95 * fps ? this.#slowReports + 1 : 0;
-    byId("slow").hidden = this.#slowReports < 2;
+    byId("slow").hidden = this.#slowReports < 2 || this.#slowIsDismissed;
     byId("slow-text").textContent = `This machine manages ${rounded(possible)} of ${fps} frames/s.`;
     byId("fewer").hidden = maxSteps === 0 || this.state.steps <= FEWER_STEPS.steps;
   }
@@ -91,7 +93,7 @@ class Panel {
     byId("video").onclick = () => this.#whileBusy("video", () => this.#download("video.mp4"));
     byId("bundle").onclick = () => this.#whileBusy("bundle", async () => {
       const name = await this.#download("bundle.zip");
-      this.toast(`To render it again: worldgen --config ${this.#hello.name} --replay ${name}`, 10);
+      this.toast(`To render it again, run worldgen --replay ${name} with the same --config.`, 10);
     });
     byId("open-settings").onclick = () => this.#showSettings(byId("settings").hidden);
     byId("stage").addEventListener("pointerdown", () => this.#showSettings(false));
@@ -120,6 +122,7 @@ class Panel {
       sample(oneStep ? { commit: "clean" } : {}); // as on the command line
     };
     byId("fewer").onclick = () => sample({ ...FEWER_STEPS, cfg: this.state.cfg });
+    byId("dismiss").onclick = () => (byId("slow").hidden = this.#slowIsDismissed = true);
     byId("upload").onclick = () => byId("file").click();
     byId("file").onchange = () => {
       this.#upload(byId("file").files[0]);
