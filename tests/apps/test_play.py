@@ -35,18 +35,20 @@ def test_steps_give_the_command_lines_frames():
 
 
 def test_visitors_who_share_a_batch_have_their_own_worlds():
-    with serving() as server:
+    with serving(TINY) as server:
         players = [server.join_paused(seed=seed) for seed in range(4)]
         players[3].do("sampling", steps=2, cfg=1.5, commit="clean")
         for action, player in enumerate(players):
             player.hold(action)
             player.do("pause", paused=False)
-        for seed, player in enumerate(players):
-            player.watch(20)
+        for player in players * 10:
+            player.watch(1)
+        for player in players:
             player.do("pause", paused=True)
-            settings = "--steps 2 --cfg 1.5 --commit clean" if seed == 3 else ""
-            words = f"--frames {player.state['frame']} --seed {seed} --actions {seed} {settings}"
-            assert np.array_equal(player.frames(), display(render(words)))
+    for seed, player in enumerate(players):
+        settings = "--steps 2 --cfg 1.5 --commit clean" if seed == 3 else ""
+        words = f"--frames {player.state['frame']} --seed {seed} --actions {seed} {settings}"
+        assert np.array_equal(player.frames(), display(render(words)))
 
 
 def test_a_paused_world_stands_still():

@@ -24,6 +24,8 @@ pytestmark = pytest.mark.skipif(
     reason="needs Chromium, its driver and Selenium",
 )
 
+runs_pong = pytest.mark.skipif("WORLDGEN_SANITIZED" in os.environ, reason="takes minutes there")
+
 DESKTOP = {"width": 1280, "height": 800, "deviceScaleFactor": 1, "mobile": False}
 PHONE = {"width": 390, "height": 780, "deviceScaleFactor": 2, "mobile": True}
 
@@ -146,6 +148,7 @@ def cyan_row(pixels):
     return rows.mean()
 
 
+@runs_pong
 def test_the_up_key_lifts_the_paddle_and_the_bundle_replays_the_canvas(page):
     with serving("") as server:
         page.open(server, watch=True)
@@ -154,7 +157,7 @@ def test_the_up_key_lifts_the_paddle_and_the_bundle_replays_the_canvas(page):
         rows = []
         for key in (Keys.ARROW_DOWN, Keys.ARROW_UP):
             ActionChains(page.driver).key_down(key).perform()
-            page.play(20)
+            page.play(30)
             rows.append(cyan_row(page.drawn(-1)[0]))
             ActionChains(page.driver).key_up(key).perform()
         assert rows[1] < rows[0] - 10
@@ -233,8 +236,9 @@ def test_a_phone_has_touch_buttons_and_names_stay_text(page):
         assert page["curtain-text"].text == "The server is full: it takes 1 player."
 
 
+@runs_pong
 def test_a_rate_that_cannot_be_held_brings_an_offer_of_fewer_steps(page):
-    with serving("--fps 1000 --steps 16") as server:
+    with serving("--fps 1000 --steps 16 --device cpu") as server:
         page.open(server)
         page.wait(page["fewer"].is_displayed)
         assert "of 1000 frames/s" in page["slow"].text

@@ -175,6 +175,7 @@ class KeyboardControls extends Controls {
     document.addEventListener("pointerlockchange", () => {
       if (!document.pointerLockElement) this.releaseAll();
     });
+    whileLocked("beforeunload", () => {}); // crouching forwards is Ctrl+W, which closes the tab
     whileLocked("mousemove", (event) => this.#move(event.movementX, event.movementY));
     whileLocked("mousedown", (event) => {
       const value = this.#ifKnown(VIRTUAL_MOUSE_BUTTONS[event.button]);
