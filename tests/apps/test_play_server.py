@@ -111,11 +111,13 @@ def test_a_silent_client_loses_its_seat():
 
 
 def test_a_client_that_stops_showing_pictures_holds_up_only_itself():
-    with serving() as server:
+    with serving(f"{FAST} --steps 1") as server:
         slow, quick = server.join_paused(), server.join()
         slow.acknowledges = False
         slow.do("pause", paused=False)
-        quick.watch(300)
+        for _ in range(200):
+            quick.watch(1)
+            slow.hold("1")  # so that it is not taken for vanished, however long this lasts
         slow.until("status", held_back=True)
         slow.do("pause", paused=True)
         assert slow.state["frame"] == len(slow.timeline) <= 66
@@ -131,8 +133,10 @@ def test_a_client_that_asks_and_never_reads_is_dropped():
     with serving() as server:
         deaf, other = server.join_paused(), server.join()
         with pytest.raises((ConnectionError, websocket.WebSocketConnectionClosedException)):
-            for _ in range(1_000_000):
-                deaf.send("x" * 100)
+            for _ in range(1000):
+                other.watch(1)
+                for _ in range(1000):
+                    deaf.send("x" * 100)
         other.watch(100)
 
 
