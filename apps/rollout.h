@@ -49,6 +49,7 @@ class Rollout {
   const Job& job_;
   World world_;
   size_t sampling_changes_made_ = 0;
+  bool writes_values_;
   std::optional<io::NpyFile> noise_file_;
   std::vector<float> noise_;
   std::vector<float> leftover_;  // whole frames

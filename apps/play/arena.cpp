@@ -59,7 +59,8 @@ void Arena::warm_up() {
   std::deque<World> worlds;
   std::vector<StepRequest> requests;
   while (requests.size() < setup_.players) {
-    requests.push_back({&worlds.emplace_back(engine_, setup_.seed, setup_.sampling), setup_.idle});
+    World& world = worlds.emplace_back(engine_, setup_.seed, setup_.sampling);
+    requests.push_back({.world = &world, .action = setup_.idle, .needs_values = false});
   }
   const Stopwatch clock;
   for (; !requests.empty() && clock.seconds() < kWarmUpSeconds; requests.pop_back()) {

@@ -124,7 +124,7 @@ std::optional<StepRequest> Game::begin_step() {
   pixels_.clear();
   pixels_.reserve(setup_.shape.size() * static_cast<size_t>(setup_.frames_per_step));
   finite_ = true;
-  return StepRequest{&*world_, input_.action};
+  return StepRequest{.world = &*world_, .action = input_.action, .needs_values = false};
 }
 
 void Game::take_frame(const FrameView& frame) {
