@@ -10,7 +10,7 @@ add_executable(worldgen
   batch.cpp bench.cpp console.cpp convert.cpp inspect.cpp job.cpp main.cpp model_setup.cpp
   option_table.cpp path_claims.cpp process.cpp render.cpp rollout.cpp runner.cpp
   batch/grid.cpp batch/jobs_file.cpp batch/plan.cpp batch/records.cpp batch/report.cpp
-  batch/shard.cpp ${build_info})
+  batch/shard.cpp attention_file.cpp ${build_info})
 worldgen_configure_target(worldgen)
 add_dependencies(worldgen worldgen_build_info)
 # CLI11 is slow to optimise and runs once.

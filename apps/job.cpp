@@ -24,6 +24,7 @@ std::vector<fs::path> Job::side_files() const {
   std::vector<fs::path> files;
   if (save_state) files.push_back(*save_state);
   if (save_actions) files.push_back(*save_actions);
+  if (dump_attention) files.push_back(*dump_attention);
   return files;
 }
 
@@ -69,7 +70,11 @@ Job JobPlanner::plan(const JobOptions& options) {
   }
   job.save_state = options.save_state;
   job.save_actions = options.save_actions;
-  if (job.save_state == "-" || job.save_actions == "-") {
+  job.dump_attention = options.dump_attention;
+  if (job.dump_attention && model_.model()->program().layers.empty()) {
+    throw InputError("dump-attention: every block of this model has retention, and none attention");
+  }
+  if (job.save_state == "-" || job.save_actions == "-" || job.dump_attention == "-") {
     throw InputError("only video can go to standard output; give a file name in place of -");
   }
 

@@ -31,11 +31,11 @@ struct Job {
 
   io::VideoSettings video;
   std::vector<io::OutputSpec> outputs;
-  std::optional<std::filesystem::path> save_state, save_actions;
+  std::optional<std::filesystem::path> save_state, save_actions, dump_attention;
   io::SinkFactory tap;  // one more reader of the pixels, or empty
 
   int64_t steps_for(int64_t first_frames) const;  // how many model steps give that many frames
-  std::vector<std::filesystem::path> side_files() const;  // the state and the actions
+  std::vector<std::filesystem::path> side_files() const;  // the state, actions and attention
   std::vector<std::string> output_names() const;          // as given; side files too
   std::vector<std::filesystem::path> files() const;       // all that it writes
 };

@@ -143,6 +143,8 @@ OptionTable<JobOptions> content_options() {
        [](J& o, Value v) { o.save_state = v.path(); }},
       {"save-actions", "FILE", "Write the actions used, as CSV",
        [](J& o, Value v) { o.save_actions = v.path(); }},
+      {"dump-attention", "FILE.npy", "Write the share of attention that each cached frame gets",
+       [](J& o, Value v) { o.dump_attention = v.path(); }},
   };
   return table;
 }

@@ -30,6 +30,7 @@ struct JobOptions {
   SamplingOptions sampling;
   std::optional<uint64_t> seed;
   std::optional<std::filesystem::path> noise, prompt, resume, save_state, save_actions;
+  std::optional<std::filesystem::path> dump_attention;
   std::optional<double> fps;
   std::optional<int> crf, scale;
 };

@@ -3,12 +3,15 @@
 #include <fmt/format.h>
 
 #include <memory>
+#include <optional>
 #include <ostream>
 #include <utility>
 #include <vector>
 
+#include "apps/attention_file.h"
 #include "apps/process.h"
 #include "apps/rollout.h"
+#include "core/attention_shares.h"
 #include "io/output/output_pool.h"
 
 namespace worldgen::apps {
@@ -48,6 +51,7 @@ struct Ended {
   JobResult result;
   Stopwatch clock;
   std::shared_ptr<const io::SavedState> state;
+  std::optional<AttentionFile> attention;
 };
 
 struct Slot {
@@ -99,6 +103,9 @@ class Runner {
       slot.stream = io::OutputPool::open(stream_plan(job_of(slot)));
       try {
         slot.rollout = std::make_unique<Rollout>(engine_, job_of(slot), states_);
+        if (const auto& path = job_of(slot).dump_attention) {
+          slot.record.attention.emplace(*path, attention_shape(engine_.model().program()));
+        }
       } catch (const std::exception&) {
         fail(slot, std::current_exception());
         end(slot);
@@ -117,12 +124,24 @@ class Runner {
   void step() {
     requests_.clear();
     for (Slot& slot : slots_) requests_.push_back(slot.rollout->request(slot.record.result.frames));
+    for (size_t i = 0; i < slots_.size(); ++i) dump_attention(slots_[i], requests_[i]);
     engine_.step(requests_, [this](size_t i, const FrameView& frame) { take(slots_[i], frame); });
     for (Slot& slot : slots_) {
       if (is_over(slot)) end(slot);
     }
     std::erase_if(slots_, [](const Slot& slot) { return !slot.rollout; });
     settings_.on_step(frames_);
+  }
+
+  void dump_attention(Slot& slot, const StepRequest& request) {
+    if (!slot.record.attention) return;
+    const std::vector<float> shares = engine_.attention_shares(request);
+    try {
+      slot.record.attention->append(shares);
+    } catch (const std::exception&) {
+      slot.record.attention.reset();
+      fail(slot, std::current_exception());
+    }
   }
 
   void take(Slot& slot, const FrameView& frame) {
@@ -174,6 +193,7 @@ class Runner {
         });
       });
     }
+    if (ended.attention) sinks.add([&] { return ended.attention->sink(); });
     if (job.save_state && ended.state) {
       sinks.add([&] {
         return io::make_side_file(*job.save_state, [&](std::ostream& out) {

@@ -11,7 +11,9 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
     libavcodec-dev libavformat-dev libswscale-dev libcli11-dev libfmt-dev libhwy-dev
     librandom123-dev libstb-dev libxxhash-dev libyaml-cpp-dev libzip-dev nlohmann-json3-dev
   )
-  test_packages=(doctest-dev librapidcheck-dev ffmpeg openmpi-bin python3-numpy python3-pytest)
+  test_packages=(
+    doctest-dev librapidcheck-dev ffmpeg openmpi-bin python3-numpy python3-pytest python3-venv
+  )
   portable_packages=(dpkg-dev nasm libvpx-dev libx264-dev zlib1g-dev)
   lint_packages=(clang-format clang-tidy git python3-venv shellcheck)
 }
@@ -49,6 +51,16 @@ install_packages() {
   "${as_root[@]}" apt-get update -qq || true
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
     apt-get install -y -qq --no-install-recommends "${missing[@]}"
+}
+
+# python_environment FOLDER REQUIREMENTS. It is made again only when the requirements change.
+python_environment() {
+  local folder=$1 requirements=$2
+  if cmp -s "$requirements" "$folder/requirements.txt"; then return; fi
+  echo "Installing $requirements into $folder"
+  /usr/bin/python3 -m venv --clear "$folder"
+  "$folder/bin/pip" install -q --no-compile -r "$requirements"
+  cp "$requirements" "$folder/requirements.txt"
 }
 
 # configure PRESET FOLDER [OPTIONS...]. A folder that exists keeps its generator.

@@ -1,5 +1,6 @@
 add_library(worldgen_core STATIC
-  cost.cpp engine.cpp kv_cache.cpp operations.cpp ring.cpp state_dict.cpp tensor.cpp
+  attention_shares.cpp cost.cpp engine.cpp kv_cache.cpp operations.cpp ring.cpp state_dict.cpp
+  tensor.cpp
   toy_wm/conditioning.cpp toy_wm/model.cpp toy_wm/random_weights.cpp toy_wm/rotation.cpp
   toy_wm/spec.cpp toy_wm/layout.cpp
   waypoint/autoencoder.cpp waypoint/conditioning.cpp waypoint/model.cpp waypoint/spec.cpp

@@ -25,6 +25,7 @@ struct LaneStep {
   // frame-causal pass. This marks all but the first of them.
   bool continues_clip = false;
   Controls controls = {};
+  int32_t retention_slot = 0;  // 0 or 1: which of the cache's two copies is history; see Retain
 };
 
 struct WorldStep {
@@ -92,14 +93,22 @@ class Backend {
   virtual MemoryUse memory() const = 0;
   virtual ScheduleId add_schedule(Schedule schedule) = 0;
 
-  // A cache holds one ring of keys and values for each layer, and the codec's memory. Its contents
-  // start undefined.
+  // A cache holds one ring of keys and values for each layer, two copies of the retention
+  // states, and the codec's memory. Its contents start undefined.
   virtual CacheId create_cache() = 0;
   virtual void destroy_cache(CacheId cache) = 0;
   virtual KeyForm key_form() const = 0;
   virtual void read_cache(CacheId cache, int layer, int slot, CacheSlot out) = 0;
   virtual void write_cache(CacheId cache, int layer, int slot, std::span<const float> keys,
                            std::span<const float> values) = 0;
+
+  // One copy of the states, exactly; see Program::retention_size().
+  virtual std::vector<float> read_retention(CacheId /*cache*/, int /*slot*/) {
+    throw std::logic_error("this back end has no retention");
+  }
+  virtual void write_retention(CacheId /*cache*/, int /*slot*/, std::span<const float> /*states*/) {
+    throw std::logic_error("this back end has no retention");
+  }
 
   // A back end that refuses programs with a codec needs none of these three.
   // One step's video to a latent. `fresh` clears the encoder's memory first.
@@ -115,8 +124,8 @@ class Backend {
     throw std::logic_error("this back end has no codec");
   }
 
-  // Runs every pass for a batch of any size from 1. Of a cache it changes only the write slots and
-  // the decoder's memory, which frame 0 clears and primes.
+  // Runs every pass for a batch of any size from 1. Of a cache it changes only the write slots, the
+  // retention slot that is not history, and the decoder's memory, which frame 0 clears and primes.
   virtual StepOutput step(const StepBatch& batch) = 0;
   // The same work, timed by kind of operation.
   virtual std::vector<OperationTime> profile(const StepBatch& batch) = 0;

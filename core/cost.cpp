@@ -10,6 +10,10 @@ Cost operation_cost(const Program& program, const Operation& operation) {
     return {.flops = 2 * elements * program.query_group * program.tokens,
             .cache_elements = elements};
   }
+  if (std::holds_alternative<Retain>(operation)) {
+    const double elements = 1.0 * program.attention_width() * program.head_size;
+    return {.flops = 4 * elements * program.tokens, .cache_elements = elements};
+  }
   double elements = 0;
   for (const Dense* layer : dense_layers(operation)) {
     elements += static_cast<double>(layer->weight_count());

@@ -7,6 +7,7 @@
 #include <stdexcept>
 #include <unordered_set>
 
+#include "core/attention_shares.h"
 #include "core/error.h"
 
 namespace worldgen {
@@ -202,12 +203,15 @@ void Engine::prompt(World& world, std::span<const float> frames, std::span<const
   while (!actions.empty()) {
     const size_t count =
         std::min(actions.size(), static_cast<size_t>(world.cache().clip_capacity()));
+    const int prefix = world.cache().frames_committed() > 0
+                           ? 0
+                           : std::min(static_cast<int>(count), model_->program().prefix_frames);
     Group clip{*prompt_schedule_, world.sampling_.guided(), {}, {}, {}};
     for (size_t i = 0; i < count; ++i) {
       clip.worlds.push_back({.start = &frames[i * size]});
       for (size_t lane = 0; lane < world.lanes_.size(); ++lane) {
         clip.lanes.push_back(
-            world.lanes_[lane]->lane(lane_action(lane, actions[i]), static_cast<int>(i)));
+            world.lanes_[lane]->lane(lane_action(lane, actions[i]), static_cast<int>(i), prefix));
       }
     }
     backend_->step(clip.batch());
@@ -215,6 +219,11 @@ void Engine::prompt(World& world, std::span<const float> frames, std::span<const
     frames = frames.subspan(count * size);
     actions = actions.subspan(count);
   }
+}
+
+std::vector<float> Engine::attention_shares(const StepRequest& request) {
+  return worldgen::attention_shares(model_->program(), *backend_,
+                                    group({&request, 1}).front().batch());
 }
 
 std::vector<OperationTime> Engine::profile(std::span<const StepRequest> requests) {

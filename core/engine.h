@@ -82,11 +82,15 @@ class Engine {
   // gets Model::frames_per_step() frames, in order.
   void step(std::span<const StepRequest> requests, const FrameCallback& on_frame);
   // Appends given frames [actions.size(), frames a step, H, W, C] to a world's history. Those that
-  // fit the window take one frame-causal pass. Any split into calls gives the same result. An
-  // encoder starts afresh after a generated step, and in a world made from a state.
+  // fit the window take one frame-causal pass. Any split into calls gives the same result, except
+  // that a prefix ends with the first call. An encoder starts afresh after a generated step, and in
+  // a world made from a state.
   void prompt(World& world, std::span<const float> frames, std::span<const Action> actions);
   // Times a step by operation, and commits nothing. The worlds must share their settings.
   std::vector<OperationTime> profile(std::span<const StepRequest> requests);
+  // Where the first pass of the request's next step looks; see core/attention_shares.h. It commits
+  // nothing.
+  std::vector<float> attention_shares(const StepRequest& request);
 
  private:
   friend class World;

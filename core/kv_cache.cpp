@@ -56,9 +56,10 @@ void rotate_keys(const Program& program, std::optional<int64_t> from, std::optio
 // Whether the held frames mean the same after the count of frames is changed.
 bool can_renumber(const Program& program) {
   const auto is_plain = [window = longest_window(program)](const RingShape& ring) {
-    return ring.window == window && ring.stride == 1;
+    return ring.window == window && ring.stride == 1 && ring.sinks == 0;
   };
-  return !program.rotation.absolute() && std::ranges::all_of(program.rings, is_plain);
+  return !program.rotation.absolute() && program.retention_layers == 0 &&
+         std::ranges::all_of(program.rings, is_plain);
 }
 
 // The ring that a layer had when the state was saved.
@@ -90,6 +91,11 @@ void check_state(const Program& program, const CacheState& state) {
     throw InputError(fmt::format("the state has {} values for the decoder, but this model has {}",
                                  state.decoder.size(), memory));
   }
+  const size_t retained = state.frames_committed > 0 ? program.retention_size() : 0;
+  if (state.retention.size() != retained) {
+    throw InputError(fmt::format("the state has {} values for retention, but this model has {}",
+                                 state.retention.size(), retained));
+  }
   int index = 0;
   for (const LayerState& layer : state.layers) {
     const int held = held_frames(saved_ring(program, state, index++), state.frames_committed);
@@ -118,7 +124,7 @@ int KvCache::clip_capacity() const {
   return static_cast<int>(std::max<int64_t>(capacity, 1));
 }
 
-LaneStep KvCache::lane(Action action, int clip_index) const {
+LaneStep KvCache::lane(Action action, int clip_index, int prefix) const {
   if (clip_index >= clip_capacity()) throw std::logic_error("a clip must fit the window");
   LaneStep step;
   step.cache = id_;
@@ -126,8 +132,10 @@ LaneStep KvCache::lane(Action action, int clip_index) const {
   step.controls = action.controls;
   step.frame = frames_ + clip_index;
   step.continues_clip = clip_index > 0;
+  step.retention_slot = retention_slot_;
   for (size_t ring = 0; ring < program_.rings.size(); ++ring) {
     step.rings.at(ring) = ring_view(program_.rings[ring], step.frame);
+    if (step.frame < prefix) step.rings.at(ring).visible_slots = prefix;
   }
   return step;
 }
@@ -135,6 +143,7 @@ LaneStep KvCache::lane(Action action, int clip_index) const {
 void KvCache::commit(int frames) {
   if (frames < 1 || frames > clip_capacity()) throw std::logic_error("a clip must fit the window");
   frames_ += frames;
+  retention_slot_ = 1 - retention_slot_;
 }
 
 CacheState KvCache::save() const {
@@ -152,6 +161,9 @@ CacheState KvCache::save() const {
     }
   }
   if (program_.codec && frames_ > 0) state.decoder = backend_.read_decoder(id_);
+  if (program_.retention_layers > 0 && frames_ > 0) {
+    state.retention = backend_.read_retention(id_, retention_slot_);
+  }
   return state;
 }
 
@@ -164,6 +176,7 @@ void KvCache::restore(const CacheState& state) {
           ? state.frames_committed
           : std::min(held_frames({.window = state.window}, state.frames_committed), window - 1);
   if (!state.decoder.empty()) backend_.write_decoder(id_, state.decoder);
+  if (!state.retention.empty()) backend_.write_retention(id_, retention_slot_, state.retention);
 
   const size_t size = slot_size(program_);
   std::vector<float> keys(size);

@@ -23,8 +23,9 @@ class KvCache {
 
   // How many frames the next pass may take at once: those that fit the window, and at least one.
   int clip_capacity() const;
-  // The lane for the next frame, or for a later frame of a clip.
-  LaneStep lane(Action action, int clip_index = 0) const;
+  // The lane for the next frame, or for a later frame of a clip. The first `prefix` frames of a
+  // clip at frame 0 see one another.
+  LaneStep lane(Action action, int clip_index = 0, int prefix = 0) const;
   // Keeps what the last pass wrote, in all layers, and evicts the oldest frames of full rings.
   void commit(int frames = 1);
   CacheId id() const { return id_; }
@@ -32,7 +33,7 @@ class KvCache {
 
   CacheState save() const;
   // Converts between key forms. Under another window it keeps the newest frames that fit, if
-  // all layers have the same plain ring and positions are relative.
+  // all layers have the same plain ring without sinks, positions are relative, and none retains.
   // Throws InputError if the state does not fit the model.
   void restore(const CacheState& state);
 
@@ -41,6 +42,7 @@ class KvCache {
   Backend& backend_;
   CacheId id_;
   int64_t frames_ = 0;
+  int retention_slot_ = 0;
 };
 
 }  // namespace worldgen

@@ -21,26 +21,28 @@ void Dense::read_row(size_t output, size_t first, std::span<float> out) const {
 
 std::vector<const Dense*> dense_layers(const Operation& operation) {
   using Layers = std::vector<const Dense*>;
-  Layers layers = std::visit(Overloaded{[](const Convolution& op) { return Layers{&op.filter}; },
-                                        [](const Attend&) { return Layers{}; },
-                                        [](const GatedLinear& op) {
-                                          return Layers{&op.value, &op.gate};
-                                        },
-                                        [](const auto& op) { return Layers{&op.dense}; }},
-                             operation);
+  Layers layers = std::visit(
+      Overloaded{[](const Convolution& op) { return Layers{&op.filter}; },
+                 [](const Attend&) { return Layers{}; }, [](const Retain&) { return Layers{}; },
+                 [](const GatedLinear& op) {
+                   return Layers{&op.value, &op.gate};
+                 },
+                 [](const auto& op) { return Layers{&op.dense}; }},
+      operation);
   std::erase_if(layers, [](const Dense* layer) { return layer->empty(); });
   return layers;
 }
 
 std::string_view operation_name(const Operation& operation) {
-  return std::visit(Overloaded{[](const Convolution&) { return "convolution"; },
-                               [](const PatchEmbed&) { return "patch_embed"; },
-                               [](const ProjectQkv&) { return "project_qkv"; },
-                               [](const Attend&) { return "attend"; },
-                               [](const GatedLinear&) { return "gated_linear"; },
-                               [](const ResidualLinear&) { return "residual_linear"; },
-                               [](const Unpatch&) { return "unpatch"; }},
-                    operation);
+  return std::visit(
+      Overloaded{[](const Convolution&) { return "convolution"; },
+                 [](const PatchEmbed&) { return "patch_embed"; },
+                 [](const ProjectQkv&) { return "project_qkv"; },
+                 [](const Attend&) { return "attend"; }, [](const Retain&) { return "retain"; },
+                 [](const GatedLinear&) { return "gated_linear"; },
+                 [](const ResidualLinear&) { return "residual_linear"; },
+                 [](const Unpatch&) { return "unpatch"; }},
+      operation);
 }
 
 BufferId written_buffer(const Operation& operation) {

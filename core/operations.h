@@ -66,8 +66,9 @@ struct PatchEmbed {
   BufferId input = 0, output = 0;
   std::optional<GroupNorm> norm;
   int patch = 1;
-  Dense dense;                      // inputs in (y, x, channel) order
-  std::vector<float> extra_tokens;  // [count, outputs]
+  Dense dense;                        // inputs in (y, x, channel) order
+  std::vector<float> extra_tokens;    // [count, outputs]
+  std::vector<float> positions = {};  // [patches, outputs], added to the patches' tokens; or empty
 };
 
 // Projects norm(input) to queries, keys and values, and norms and rotates each head as the layer
@@ -80,10 +81,34 @@ struct ProjectQkv {
   float value_mix = 0;  // v += value_mix · (v₀ − v), where v₀ is what layer 0 wrote in this pass
 };
 
-// softmax(logit_scale · q·k) · v for each head, over every token of the visible slots.
+// softmax(logit_scale · q·k − slope · distance) · v for each head, over every token of the visible
+// slots. The distance is |place of the key's slot − place of the write slot|; see RingView.
 struct Attend {
   BufferId queries = 0, output = 0;
   int layer = 0;
+};
+
+// Which tokens of its own chunk a token sees.
+enum class ChunkMask {
+  kOpen,    // all
+  kCausal,  // itself and those before it
+};
+
+// Gated retention, with a frame as the chunk. A row of the input has four parts of
+// attention_width(), q, k, v and u, and then one decay logit for each head, which is read only in
+// the last row. With d = head_size and a head's state S [d, d], in fp32:
+//   decay  = exp(log(sigmoid(logit)) / decay_divisor)
+//   Sᵢ     = decay · S + Σ kⱼᵀvⱼ / √d, over the tokens j that token i sees
+//   output = rms_norm(qᵢ·Sᵢ) * SiLU(uᵢ), with no weight
+// The new state is the last token's Sᵢ. A lane starts from the state in its retention_slot, or from
+// zero at frame 0, and leaves the new one in the other slot. The frames of a clip go in order, each
+// from the state of the one before; the clip as a whole uses the slots of its first lane.
+struct Retain {
+  BufferId input = 0, output = 0;
+  int layer = 0;  // below Program::retention_layers
+  ChunkMask mask = ChunkMask::kOpen;
+  float decay_divisor = 1;
+  float epsilon = 0;
 };
 
 // output = value(u) * SiLU(gate(u) + gate_bias), where u = norm(input). Either layer may be empty,
@@ -110,8 +135,8 @@ struct Unpatch {
   Dense dense;  // outputs in (y, x, channel) order
 };
 
-using Operation =
-    std::variant<Convolution, PatchEmbed, ProjectQkv, Attend, GatedLinear, ResidualLinear, Unpatch>;
+using Operation = std::variant<Convolution, PatchEmbed, ProjectQkv, Attend, Retain, GatedLinear,
+                               ResidualLinear, Unpatch>;
 
 std::string_view operation_name(const Operation& operation);
 std::vector<const Dense*> dense_layers(const Operation& operation);  // those that are not empty

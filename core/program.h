@@ -31,6 +31,7 @@ struct AttentionLayer {
   HeadNorm query_norm, key_norm;
   bool norm_first = true;  // otherwise heads are normed after rotation
   float logit_scale = 1;
+  std::vector<float> slopes = {};  // [heads], of ALiBi; or empty
 };
 
 // y[2i] = cos[2i]·x[2i] − sin[2i]·x[2i+1] and y[2i+1] = cos[2i+1]·x[2i+1] + sin[2i+1]·x[2i].
@@ -72,6 +73,9 @@ struct Program {
   std::vector<RingShape> rings;
   std::vector<AttentionLayer> layers;
   Rotation rotation;
+  int retention_layers = 0;
+  // This many frames at the start of a new world's first prompt see one another in Attend.
+  int prefix_frames = 0;
 
   int actions = 0;
   int modulation_width = 0;
@@ -82,16 +86,22 @@ struct Program {
   int attention_width() const { return heads * head_size; }
   int cache_heads() const { return heads / query_group; }
   int cache_width() const { return cache_heads() * head_size; }
+  // The retention states of one lane: [retention_layers, heads, head_size of k, head_size of v].
+  size_t retention_size() const {
+    return static_cast<size_t>(retention_layers) * static_cast<size_t>(attention_width()) *
+           static_cast<size_t>(head_size);
+  }
 };
 
 // One run of the program at one noise level.
 struct Pass {
   std::vector<float> modulation;  // [actions, modulation_width]
-  // A denoising pass ends with sample += step_size · velocity.
+  // A denoising pass ends with sample = sample_weight · sample + step_size · velocity.
   float step_size = 0;
   // A cache pass reads the sample, clamped to [−1, 1] unless it is a latent. It runs only
   // Program::cache_operations and leaves the sample as it was.
   bool cache_only = false;
+  float sample_weight = 1;  // below 1 if the "velocity" is a prediction of the finished frame
 };
 
 // The passes of one model step. The cache keeps the keys and values of the last.

@@ -21,8 +21,10 @@ int held_frames(RingShape shape, int64_t frame) {
 }
 
 int held_slot(RingShape shape, int64_t frame, int place) {
-  const int64_t oldest = kept_before(shape, frame) - held_frames(shape, frame);
-  return static_cast<int>((oldest + place) % kept_slots(shape));
+  if (place < shape.sinks) return place;
+  const int64_t evicted = kept_before(shape, frame) - held_frames(shape, frame);
+  return shape.sinks +
+         static_cast<int>((evicted + place - shape.sinks) % (kept_slots(shape) - shape.sinks));
 }
 
 RingView ring_view(RingShape shape, int64_t frame) {
@@ -30,7 +32,8 @@ RingView ring_view(RingShape shape, int64_t frame) {
   // A frame that is not kept borrows the first slot that holds nothing.
   return {.write_slot = is_kept(shape, frame) ? held_slot(shape, frame, held) : held,
           .visible_slots = held + 1,
-          .oldest_slot = held_slot(shape, frame, 0)};
+          .oldest_slot = held_slot(shape, frame, shape.sinks),
+          .sink_slots = shape.sinks};
 }
 
 }  // namespace worldgen

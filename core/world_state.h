@@ -20,7 +20,8 @@ struct CacheState {
   int window = 1;  // the longest of the model's, when saved
   KeyForm key_form = KeyForm::kUnpositioned;
   std::vector<LayerState> layers;
-  std::vector<float> decoder = {};  // its memory, if there is a codec and a frame was committed
+  std::vector<float> decoder = {};    // its memory, if there is a codec and a frame was committed
+  std::vector<float> retention = {};  // likewise; see Program::retention_size()
 
   bool operator==(const CacheState&) const = default;
 };

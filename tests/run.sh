@@ -1,20 +1,23 @@
 #!/usr/bin/env bash
 # Installs what is missing, builds everything in build/ and runs the tests.
-# Usage: tests/run.sh [--release] [CMAKE_OPTIONS...]
+# Usage: tests/run.sh [--release] [--no-trainer] [CMAKE_OPTIONS...]
 # --release adds the sanitizers, and conda-forge's newest FFmpeg if micromamba is there.
+# --no-trainer installs no PyTorch, which takes 6 GB; without it the trainer's suite is skipped.
 set -euo pipefail
 
 # shellcheck source=cmake/setup.sh
 source "$(dirname "${BASH_SOURCE[0]}")/../cmake/setup.sh"
 
 release=false
+trainer=true
 options=(-DWORLDGEN_TESTS=ON)
 for argument in "$@"; do
   case $argument in
     --release) release=true ;;
+    --no-trainer) trainer=false ;;
     -D*) options+=("$argument") ;;
     *)
-      echo "Usage: tests/run.sh [--release] [-DOPTION=VALUE...]" >&2
+      echo "Usage: tests/run.sh [--release] [--no-trainer] [-DOPTION=VALUE...]" >&2
       exit 2
       ;;
   esac
@@ -47,6 +50,7 @@ run_with_newest_ffmpeg() {
 }
 
 install_packages "${build_packages[@]}" "${test_packages[@]}"
+if $trainer; then python_environment .cache/train tests/train/requirements.txt; fi
 run_suites default build . "${options[@]}"
 if $release; then
   WORLDGEN_SANITIZED=1 run_suites asan build-asan .

@@ -119,7 +119,10 @@ class AttendStage : public Stage {
                                .keys = cache.keys,
                                .values = cache.values,
                                .rotation = rotation,
-                               .layer = &layer});
+                               .layer = &layer,
+                               .slope = layer.slopes.empty() ? 0 : layer.slopes[head],
+                               .ring = lane.step.rings[layer.ring],
+                               .slot_tokens = tokens});
     });
   }
 
@@ -171,7 +174,8 @@ void arrange_rotations(const Machine& machine, const Wave& wave) {
       const size_t visible = view.visible_slots * tokens, first = task * panel;
       const Rows table = {lane.rotations[ring] + 2 * first * size, 2 * panel};
       for (size_t index = first; index < std::min(first + panel, visible); ++index) {
-        const size_t row = (index + visible - view.oldest_slot * tokens) % visible;
+        const size_t row =
+            view.place(static_cast<int32_t>(index / tokens)) * tokens + index % tokens;
         for (size_t i = 0; i < size; ++i) {
           table[i][index - first] = program.rotation.cos[row * size + i];
           table[i][index - first + panel] = program.rotation.sin[row * size + i];

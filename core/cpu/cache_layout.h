@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <span>
 #include <vector>
 
 #include "core/cpu/kernels.h"
@@ -25,8 +26,13 @@ class CacheLayout {
  public:
   CacheLayout(const Program& program, const Kernels& kernels);
 
-  size_t floats() const { return layer_starts_.back(); }
+  size_t floats() const { return layer_starts_.back() + 2 * program_.retention_size(); }
   HeadCache head(float* cache, int layer, size_t head) const;
+  // The two copies of the retention states follow the rings.
+  std::span<float> retention(float* cache, int slot) const {
+    return {cache + layer_starts_.back() + slot * program_.retention_size(),
+            program_.retention_size()};
+  }
   // A ring's tokens, padded to whole panels.
   size_t capacity(RingShape ring) const;
 

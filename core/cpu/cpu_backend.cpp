@@ -120,6 +120,16 @@ class CpuBackend : public Backend {
     });
   }
 
+  std::vector<float> read_retention(CacheId cache, int slot) override {
+    const std::span<float> states = machine_.cache_layout.retention(caches_.at(cache).data(), slot);
+    return {states.begin(), states.end()};
+  }
+
+  void write_retention(CacheId cache, int slot, std::span<const float> states) override {
+    std::ranges::copy(states,
+                      machine_.cache_layout.retention(caches_.at(cache).data(), slot).begin());
+  }
+
   std::vector<float> encode(CacheId cache, std::span<const float> video, bool fresh) override {
     const std::span<float> memory = encoder_memory(cache);
     if (fresh) std::ranges::fill(memory, 0.0F);
@@ -234,7 +244,7 @@ class CpuBackend : public Backend {
       for (const Pass& pass : schedules_.at(batch.schedule).passes) {
         run_pass(batch, worlds.first, wave, pass, std::exchange(first, program_.control_operations),
                  pass.cache_only ? program_.cache_operations : stages_.size(), stopwatch);
-        if (!pass.cache_only) update_samples(batch, worlds, pass.step_size);
+        if (!pass.cache_only) update_samples(batch, worlds, pass);
       }
     }
     if (codec_) {
@@ -331,7 +341,7 @@ class CpuBackend : public Backend {
     }
   }
 
-  void update_samples(const StepBatch& batch, Range worlds, float step_size) {
+  void update_samples(const StepBatch& batch, Range worlds, const Pass& pass) {
     const size_t each = batch.lanes_per_world();
     for_pixels(worlds, [&](size_t world, size_t pixel, size_t offset) {
       const Lane* lanes = &lanes_[(world - worlds.first) * each];
@@ -341,7 +351,8 @@ class CpuBackend : public Backend {
           const float unguided = lanes[1].buffers[program_.velocity][pixel][i];
           velocity = unguided + batch.worlds[world].guidance * (velocity - unguided);
         }
-        samples_[offset + i] += step_size * velocity;
+        float& sample = samples_[offset + i];
+        sample = pass.sample_weight * sample + pass.step_size * velocity;
       }
     });
   }

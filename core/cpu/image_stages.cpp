@@ -180,6 +180,10 @@ class PatchStage : public WindowStage {
     });
     const size_t width = op_.dense.outputs();
     for (Lane& lane : wave.lanes) {
+      for (size_t token = 0; token * width < op_.positions.size(); ++token) {
+        float* row = lane.buffers[op_.output][token];
+        for (size_t i = 0; i < width; ++i) row[i] += op_.positions[token * width + i];
+      }
       for (size_t i = 0; i * width < op_.extra_tokens.size(); ++i) {
         std::copy_n(&op_.extra_tokens[i * width], width,
                     lane.buffers[op_.output][grid_.count() + i]);

@@ -58,6 +58,10 @@ struct HeadAttention {
   // For each panel of keys, [head_size, cos then sin, key]; null if the keys are already rotated.
   const float* rotation = nullptr;
   const AttentionLayer* layer = nullptr;
+  // For ALiBi: the head's slope, and what gives each key its distance.
+  float slope = 0;
+  RingView ring;
+  size_t slot_tokens = 0;
 };
 
 struct Kernels {

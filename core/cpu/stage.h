@@ -80,6 +80,7 @@ std::unique_ptr<Stage> make_stage(const Machine& machine, const Convolution& ope
 std::unique_ptr<Stage> make_stage(const Machine& machine, const PatchEmbed& operation);
 std::unique_ptr<Stage> make_stage(const Machine& machine, const ProjectQkv& operation);
 std::unique_ptr<Stage> make_stage(const Machine& machine, const Attend& operation);
+std::unique_ptr<Stage> make_stage(const Machine& machine, const Retain& operation);
 std::unique_ptr<Stage> make_stage(const Machine& machine, const GatedLinear& operation);
 std::unique_ptr<Stage> make_stage(const Machine& machine, const ResidualLinear& operation);
 std::unique_ptr<Stage> make_stage(const Machine& machine, const Unpatch& operation);

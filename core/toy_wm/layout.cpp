@@ -36,11 +36,29 @@ class LayoutBuilder {
     }
   }
 
-  void block(const std::string& prefix) {
+  void block(int index) {
+    const std::string prefix = block_prefix(index);
+    const int64_t width = spec_.d_model;
+    const bool serial = spec_.block == Block::kSerial;
+    norm(prefix + "norm1", width);
+    if (spec_.retains(index)) {
+      layer(prefix + "retention.QKVG", {4 * width, width});
+      layer(prefix + "retention.decay", {spec_.n_heads, width});
+      layer(prefix + "retention.O", {width, width});
+    } else {
+      attention(prefix);
+    }
+    if (serial) norm(prefix + "norm2", width);
+    layer(prefix + "geglu.up_proj", {4 * width, width});
+    layer(prefix + "geglu.up_gate", {4 * width, width});
+    layer(prefix + "geglu.down", {width, 4 * width});
+    layer(prefix + "modulation.1", {(serial ? 6 : 4) * width, width});
+  }
+
+  void attention(const std::string& prefix) {
     const int64_t width = spec_.d_model;
     const int64_t heads = spec_.n_heads;
     const int64_t head_size = spec_.head_size();
-    norm(prefix + "norm1", width);
     if (spec_.generation == Generation::kDit) {
       layer(prefix + "selfattn.QKV", {3 * width, width});
       layer(prefix + "selfattn.O", {width, width});
@@ -55,11 +73,6 @@ class LayoutBuilder {
     for (const bool of_keys : {false, true}) {
       norm(prefix + head_norm_name(spec_, of_keys), head_size);
     }
-    norm(prefix + "norm2", width);
-    layer(prefix + "geglu.up_proj", {4 * width, width});
-    layer(prefix + "geglu.up_gate", {4 * width, width});
-    layer(prefix + "geglu.down", {width, 4 * width});
-    layer(prefix + "modulation.1", {6 * width, width});
   }
 
   std::vector<TensorLayout> finish() { return std::move(layout_); }
@@ -91,7 +104,7 @@ Variant find_variant(const Spec& spec, const TensorMap& weights) {
   Variant variant;
   variant.actions = static_cast<int>(std::clamp<int64_t>(
       stored_extent(weights, "action_emb.weight", 2, 0, variant.actions), 1, kMaxActions));
-  variant.stem_norms = weights.contains(stem_norm_name(1) + ".weight");
+  variant.stem_norms = spec.stem == Stem::kConv && weights.contains(stem_norm_name(1) + ".weight");
   if (spec.rope_type == RopeType::kVid) {
     for (const char axis : {'x', 'y', 't'}) {
       const std::string name = fmt::format("rope_seq.sins_{}", axis);
@@ -104,21 +117,22 @@ Variant find_variant(const Spec& spec, const TensorMap& weights) {
 
 std::vector<TensorLayout> state_dict_layout(const Spec& spec, const Variant& variant) {
   const int64_t width = spec.d_model;
-  const int64_t stem = width / 2;
+  const int64_t stem = spec.stem == Stem::kConv ? width / 2 : spec.in_channels;
   const int64_t patch_pixels = int64_t{spec.patch_size} * spec.patch_size;
   const int64_t positions = int64_t{spec.n_window} * spec.tokens();
   LayoutBuilder builder(spec);
-  for (const int index : {0, 1}) {
+  for (int index = 0; index < stem_convolutions(spec); ++index) {
     builder.layer(stem_convolution_name(index, variant),
                   {stem, index == 0 ? spec.in_channels : stem, kStemKernel, kStemKernel});
     if (variant.stem_norms) builder.layer(stem_norm_name(index), {stem});
   }
   builder.layer("patch.x_embedder", {width, stem * patch_pixels});
+  if (spec.has_position_table()) builder.tensor("patch.positions", {spec.patches(), width});
   builder.tensor("registers", {1, width});
   builder.tensor("action_emb.weight", {variant.actions, width});
   builder.tensor("time_emb.pe", {spec.time_steps, width});
   builder.layer("time_emb_mixer", {width, width});
-  if (spec.rope_type != RopeType::kVid) {
+  if (spec.stores_rotation() && spec.rope_type != RopeType::kVid) {
     builder.tensor("rope_seq.sins", {1, positions, 1, spec.head_size()});
     builder.tensor("rope_seq.coss", {1, positions, 1, spec.head_size()});
   }
@@ -127,7 +141,7 @@ std::vector<TensorLayout> state_dict_layout(const Spec& spec, const Variant& var
     builder.tensor(fmt::format("rope_seq.coss_{}", axis), {1, rows, 1, run});
     builder.tensor(fmt::format("rope_seq.pos_{}", axis), {positions}, true);
   }
-  for (int block = 0; block < spec.n_blocks; ++block) builder.block(block_prefix(block));
+  for (int block = 0; block < spec.n_blocks; ++block) builder.block(block);
   builder.norm("norm", width);
   builder.layer("modulation.1", {2 * width, width});
   builder.layer("unpatch.unpatch", {spec.in_channels * patch_pixels, width});

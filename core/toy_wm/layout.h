@@ -22,6 +22,8 @@ struct Variant {
 constexpr int kStemKernel = 5;
 constexpr int kStemGroups = 32;
 
+inline int stem_convolutions(const Spec& spec) { return spec.stem == Stem::kConv ? 2 : 0; }
+
 Variant find_variant(const Spec& spec, const TensorMap& weights);
 
 // Every tensor of a state dict that a pass reads.

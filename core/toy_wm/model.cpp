@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <cmath>
 #include <utility>
 
 #include "core/error.h"
@@ -11,6 +12,20 @@
 
 namespace worldgen::toy_wm {
 namespace {
+
+constexpr float kRmsEpsilon = 1e-6F;
+constexpr float kDecayDivisor = 16;
+
+// Puts the rows of the first `heads` heads in the given order. `values` is [rows, row_size].
+std::vector<float> reordered(const std::vector<float>& values, const std::vector<size_t>& order,
+                             size_t heads, size_t row_size) {
+  std::vector<float> result = values;
+  for (size_t row = 0; row < heads * order.size(); ++row) {
+    const size_t from = row - row % order.size() + order[row % order.size()];
+    std::copy_n(&values[from * row_size], row_size, &result[row * row_size]);
+  }
+  return result;
+}
 
 // A checked state dict, with both generations' layouts normalised to those of the operations.
 class StateDict {
@@ -39,10 +54,38 @@ class StateDict {
       return {NormKind::kLayer, 1e-5F, floats(name + ".weight"), floats(name + ".bias")};
     }
     const Tensor& weight = tensor(name + ".w");
-    return {NormKind::kRms, 1e-6F, weight.floats(), std::vector<float>(weight.size())};
+    return {NormKind::kRms, kRmsEpsilon, weight.floats(), std::vector<float>(weight.size())};
+  }
+
+  HeadNorm head_norm(const std::string& block, bool of_keys) const {
+    HeadNorm result = norm(block + head_norm_name(spec_, of_keys));
+    result.weight = reordered(result.weight, head_order(spec_), 1, 1);
+    result.bias = reordered(result.bias, head_order(spec_), 1, 1);
+    return result;
   }
 
   Dense qkv(const std::string& block) const {
+    Dense stored = stored_qkv(block);
+    if (spec_.rope_type != RopeType::kNeox) return stored;
+    const std::vector<size_t> order = head_order(spec_);
+    const size_t heads = 2 * static_cast<size_t>(spec_.n_heads);  // of q and k
+    return {{stored.weight.shape(), reordered(stored.weight.floats(), order, heads, width())},
+            reordered(stored.bias, order, heads, 1)};
+  }
+
+  // All that Retain reads, as one layer.
+  Dense retention_inputs(const std::string& block) const {
+    const auto joined = [&](const char* part) {
+      std::vector<float> values = floats(block + "retention.QKVG" + part);
+      const std::vector<float> more = floats(block + "retention.decay" + part);
+      values.insert(values.end(), more.begin(), more.end());
+      return values;
+    };
+    return {{{4L * spec_.d_model + spec_.n_heads, spec_.d_model}, joined(".weight")},
+            joined(".bias")};
+  }
+
+  Dense stored_qkv(const std::string& block) const {
     if (spec_.generation == Generation::kDit) return dense(block + "selfattn.QKV");
     std::vector<float> weight;
     std::vector<float> bias;
@@ -80,17 +123,21 @@ class ToyWorldModel final : public Model {
     program_.tokens = spec.tokens();
     program_.heads = spec.n_heads;
     program_.head_size = spec.head_size();
-    program_.rings = {{.window = window}};
+    program_.rings = {{.window = window, .sinks = spec.sink_frames}};
+    program_.prefix_frames = spec.prefix_frames;
     program_.rotation = read_rotation(spec, variant, weights, window);
     program_.actions = variant.actions;
 
     const BufferShape frame{spec.height, spec.width, spec.in_channels, true};
     program_.sample = add_buffer(frame);
     program_.velocity = add_buffer(frame);
-    const TokenBuffers tokens{add_buffer({spec.tokens(), 1, spec.d_model, true}),
-                              add_buffer({spec.tokens(), 1, spec.d_model}),
-                              add_buffer({spec.tokens(), 1, spec.d_model}),
-                              add_buffer({spec.tokens(), 1, 4 * spec.d_model})};
+    TokenBuffers tokens{add_buffer({spec.tokens(), 1, spec.d_model, true}),
+                        add_buffer({spec.tokens(), 1, spec.d_model}),
+                        add_buffer({spec.tokens(), 1, spec.d_model}),
+                        add_buffer({spec.tokens(), 1, 4 * spec.d_model})};
+    if (!spec.retention_layers.empty()) {
+      tokens.to_retain = add_buffer({spec.tokens(), 1, 4 * spec.d_model + spec.n_heads});
+    }
     add_stem(state, variant, tokens.residual);
     for (int block = 0; block < spec.n_blocks; ++block) add_block(state, block, tokens);
     const int modulation = conditioning_.add_projection(state.dense("modulation.1"));
@@ -107,8 +154,13 @@ class ToyWorldModel final : public Model {
     const std::vector<float> levels = noise_levels(steps);
     Schedule schedule;
     for (size_t i = 0; i + 1 < levels.size(); ++i) {
-      schedule.passes.push_back({.modulation = conditioning_.table(time_index(spec_, levels[i])),
-                                 .step_size = levels[i] - levels[i + 1]});
+      Pass pass = {.modulation = conditioning_.table(time_index(spec_, levels[i])),
+                   .step_size = levels[i] - levels[i + 1]};
+      if (spec_.prediction == Prediction::kFrame) {  // the velocity is (frame − sample) / level
+        pass.step_size /= levels[i];
+        pass.sample_weight = levels[i + 1] / levels[i];
+      }
+      schedule.passes.push_back(std::move(pass));
     }
     if (commit == Commit::kClean) schedule.passes.push_back(clean_pass());
     return schedule;
@@ -119,6 +171,7 @@ class ToyWorldModel final : public Model {
  private:
   struct TokenBuffers {
     BufferId residual, queries, attended, hidden;
+    BufferId to_retain = 0;
   };
 
   Pass clean_pass() const { return {.modulation = conditioning_.table(0), .cache_only = true}; }
@@ -143,7 +196,7 @@ class ToyWorldModel final : public Model {
   void add_stem(const StateDict& state, const Variant& variant, BufferId tokens) {
     BufferId image = program_.sample;
     std::optional<GroupNorm> norm;  // of `image`; applied by the operation that reads it
-    for (const int index : {0, 1}) {
+    for (int index = 0; index < stem_convolutions(spec_); ++index) {
       const BufferId output = add_buffer({spec_.height, spec_.width, spec_.d_model / 2});
       add(Convolution{image, output, norm, kStemKernel,
                       state.channels_last(stem_convolution_name(index, variant), kStemKernel)});
@@ -153,31 +206,58 @@ class ToyWorldModel final : public Model {
         norm = {kStemGroups, 1e-5F, state.floats(name + ".weight"), state.floats(name + ".bias")};
       }
     }
-    add(PatchEmbed{image, tokens, norm, spec_.patch_size,
-                   state.channels_last("patch.x_embedder", spec_.patch_size),
-                   state.floats("registers")});
+    add(PatchEmbed{
+        image, tokens, norm, spec_.patch_size,
+        state.channels_last("patch.x_embedder", spec_.patch_size), state.floats("registers"),
+        spec_.has_position_table() ? state.floats("patch.positions") : std::vector<float>()});
+  }
+
+  // These two return the layer that ends their half of a block.
+  Dense add_attention(const StateDict& state, const std::string& block, const ModulatedNorm& norm,
+                      const TokenBuffers& tokens) {
+    const auto layer = static_cast<int>(program_.layers.size());
+    AttentionLayer& added = program_.layers.emplace_back();
+    added.query_norm = state.head_norm(block, false);
+    added.key_norm = state.head_norm(block, true);
+    added.norm_first = norms_before_rotation(spec_);
+    if (spec_.scale_logits)
+      added.logit_scale = 1 / std::sqrt(static_cast<float>(spec_.head_size()));
+    if (spec_.rope_type == RopeType::kAlibi) added.slopes = alibi_slopes(spec_.n_heads);
+    add(ProjectQkv{tokens.residual, tokens.queries, norm, state.qkv(block), layer});
+    program_.cache_operations = program_.operations.size();
+    add(Attend{tokens.queries, tokens.attended, layer});
+    return state.attention_output(block);
+  }
+
+  Dense add_retention(const StateDict& state, const std::string& block, const ModulatedNorm& norm,
+                      const TokenBuffers& tokens) {
+    add(GatedLinear{tokens.residual, tokens.to_retain, norm, state.retention_inputs(block), {}});
+    add(Retain{tokens.to_retain, tokens.attended, program_.retention_layers++, spec_.retention_mask,
+               kDecayDivisor, kRmsEpsilon});
+    program_.cache_operations = program_.operations.size();
+    return state.dense(block + "retention.O");
   }
 
   void add_block(const StateDict& state, int layer, const TokenBuffers& tokens) {
     const std::string block = block_prefix(layer);
-    program_.layers.push_back({.query_norm = state.norm(block + head_norm_name(spec_, false)),
-                               .key_norm = state.norm(block + head_norm_name(spec_, true)),
-                               .norm_first = norms_before_rotation(spec_)});
-    // Each half of the block has a shift, a scale and a gate.
+    const auto add_hidden = [&](const ModulatedNorm& norm) {
+      add(GatedLinear{tokens.residual, tokens.hidden, norm, state.dense(block + "geglu.up_proj"),
+                      state.dense(block + "geglu.up_gate")});
+    };
+    // Each half has a shift, a scale and a gate, but a parallel block's MLP has only its gate.
     const int width = spec_.d_model;
-    const int attention = conditioning_.add_projection(state.dense(block + "modulation.1"));
-    const int mlp = attention + 3 * width;
+    const bool parallel = spec_.block == Block::kParallel;
+    const int first = conditioning_.add_projection(state.dense(block + "modulation.1"));
+    const int mlp = first + 3 * width;
+    const ModulatedNorm norm = modulated(state.norm(block + "norm1"), first);
 
-    add(ProjectQkv{tokens.residual, tokens.queries,
-                   modulated(state.norm(block + "norm1"), attention), state.qkv(block), layer});
-    program_.cache_operations = program_.operations.size();
-    add(Attend{tokens.queries, tokens.attended, layer});
-    add(ResidualLinear{tokens.attended, tokens.residual, state.attention_output(block),
-                       attention + 2 * width});
-    add(GatedLinear{tokens.residual, tokens.hidden, modulated(state.norm(block + "norm2"), mlp),
-                    state.dense(block + "geglu.up_proj"), state.dense(block + "geglu.up_gate")});
+    Dense output = spec_.retains(layer) ? add_retention(state, block, norm, tokens)
+                                        : add_attention(state, block, norm, tokens);
+    if (parallel) add_hidden(norm);
+    add(ResidualLinear{tokens.attended, tokens.residual, std::move(output), first + 2 * width});
+    if (!parallel) add_hidden(modulated(state.norm(block + "norm2"), mlp));
     add(ResidualLinear{tokens.hidden, tokens.residual, state.dense(block + "geglu.down"),
-                       mlp + 2 * width});
+                       parallel ? mlp : mlp + 2 * width});
   }
 
   Spec spec_;
@@ -190,9 +270,9 @@ class ToyWorldModel final : public Model {
 std::shared_ptr<const Model> build_model(const Spec& spec, const TensorMap& weights,
                                          std::optional<int> window) {
   validate(spec);
-  if (window && (*window < 1 || *window > spec.n_window)) {
-    throw InputError(
-        fmt::format("the window is {}; for this model it must be 1 to {}", *window, spec.n_window));
+  if (window && (*window <= spec.sink_frames || *window > spec.n_window)) {
+    throw InputError(fmt::format("the window is {}; for this model it must be {} to {}", *window,
+                                 spec.sink_frames + 1, spec.n_window));
   }
   const TensorMap used = without_unused_tensors(weights);
   const Variant variant = find_variant(spec, used);

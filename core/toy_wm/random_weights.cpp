@@ -1,5 +1,6 @@
 #include "core/toy_wm/random_weights.h"
 
+#include <algorithm>
 #include <cmath>
 #include <random>
 
@@ -22,6 +23,8 @@ class Initialiser {
     } else if (has("rope_seq.")) {
       fill_sinusoids(has("sins"), static_cast<size_t>(shape.back()), result);
       if (spec_.rope_type == RopeType::kLearn) add_noise(0, 0.05, result);
+    } else if (has("decay.bias")) {
+      add_noise(0, 3, result);  // so that heads differ in how fast they forget
     } else if (has("bias") || has(".b_")) {
       add_noise(0, 0.05, result);
     } else if (shape.size() == 1) {
@@ -72,9 +75,10 @@ class Initialiser {
 
 }  // namespace
 
-TensorMap random_weights(const Spec& spec, uint64_t seed) {
+TensorMap random_weights(const Spec& spec, uint64_t seed, int least_actions) {
   validate(spec);
   Variant variant;
+  variant.actions = std::max(variant.actions, least_actions);
   variant.stem_norms = spec.d_model / 2 % kStemGroups == 0;
   if (spec.rope_type == RopeType::kVid) {
     const int64_t run = spec.head_size() / 6 * 2L;

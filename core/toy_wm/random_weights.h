@@ -7,8 +7,9 @@
 
 namespace worldgen::toy_wm {
 
-// An untrained state dict with four actions, for benchmarks and tests. No tensor is trivial: norm
-// weights and biases are random too. The stem has group norms if its width allows.
-TensorMap random_weights(const Spec& spec, uint64_t seed = 0);
+// An untrained state dict for benchmarks and tests. No tensor is trivial: norm
+// weights and biases are random too. The stem has group norms if its width allows. There are at
+// least four actions.
+TensorMap random_weights(const Spec& spec, uint64_t seed = 0, int least_actions = 0);
 
 }  // namespace worldgen::toy_wm

@@ -2,7 +2,9 @@
 
 #include <fmt/format.h>
 
+#include <bit>
 #include <cmath>
+#include <numeric>
 
 #include "core/error.h"
 
@@ -53,6 +55,21 @@ void read_video_tables(const Variant& variant, const TensorMap& weights, size_t 
   }
 }
 
+int rotated_width(const Spec& spec) {
+  if (spec.rope_type == RopeType::kAlibi) return 0;
+  return spec.rope_dim > 0 ? spec.rope_dim : spec.head_size();
+}
+
+void compute_tables(const std::vector<double>& frequencies, Rotation& rotation) {
+  const size_t width = 2 * frequencies.size();
+  for (size_t i = 0; i < rotation.sin.size(); ++i) {
+    const size_t position = i / width;
+    const double angle = static_cast<double>(position) * frequencies[i % width / 2];
+    rotation.sin[i] = static_cast<float>(std::sin(angle));
+    rotation.cos[i] = static_cast<float>(std::cos(angle));
+  }
+}
+
 }  // namespace
 
 std::vector<double> sinusoid_frequencies(int width, double base) {
@@ -65,6 +82,26 @@ bool norms_before_rotation(const Spec& spec) {
   return spec.generation == Generation::kDit || spec.ln_first;
 }
 
+std::vector<size_t> head_order(const Spec& spec) {
+  std::vector<size_t> order(static_cast<size_t>(spec.head_size()));
+  std::iota(order.begin(), order.end(), 0);
+  if (spec.rope_type != RopeType::kNeox) return order;
+  const auto width = static_cast<size_t>(rotated_width(spec));
+  for (size_t i = 0; i < width; ++i) order[i] = i / 2 + i % 2 * (width / 2);
+  return order;
+}
+
+// A geometric series for the largest power of two; the other heads take the steps between.
+std::vector<float> alibi_slopes(int heads) {
+  const auto whole = static_cast<int>(std::bit_floor(static_cast<unsigned>(heads)));
+  std::vector<float> slopes;
+  for (int head = 0; head < heads; ++head) {
+    const double steps = head < whole ? head + 1 : head - whole + 0.5;
+    slopes.push_back(static_cast<float>(std::exp2(-8 * steps / whole)));
+  }
+  return slopes;
+}
+
 Rotation read_rotation(const Spec& spec, const Variant& variant, const TensorMap& weights,
                        int window) {
   const auto head_size = static_cast<size_t>(spec.head_size());
@@ -72,17 +109,21 @@ Rotation read_rotation(const Spec& spec, const Variant& variant, const TensorMap
   Rotation rotation;
   rotation.sin.assign(static_cast<size_t>(spec.n_window) * frame_size, 0);
   rotation.cos.assign(rotation.sin.size(), 1);
-  if (spec.rope_type == RopeType::kVid) {
+  std::vector<double> frequencies = sinusoid_frequencies(rotated_width(spec), spec.rope_base);
+  frequencies.resize(head_size / 2);
+  if (!spec.stores_rotation()) {
+    compute_tables(frequencies, rotation);
+  } else if (spec.rope_type == RopeType::kVid) {
     read_video_tables(variant, weights, head_size, rotation);
   } else {
     weights.at("rope_seq.sins").read_floats(0, rotation.sin);
     weights.at("rope_seq.coss").read_floats(0, rotation.cos);
   }
+  // A sink stays in place while other frames move, so its distance from them is not the true one.
+  const bool by_distance = spec.rope_type != RopeType::kLearn && spec.rope_type != RopeType::kVid &&
+                           spec.sink_frames == 0 && norms_before_rotation(spec);
   // Judged on the whole table, so that a shorter window cannot change the form of saved keys.
-  if (spec.rope_type == RopeType::kRope && norms_before_rotation(spec)) {
-    std::vector<double> frequencies = sinusoid_frequencies(spec.head_size(), spec.rope_base);
-    if (follows(rotation, frequencies)) rotation.frequencies = std::move(frequencies);
-  }
+  if (by_distance && follows(rotation, frequencies)) rotation.frequencies = std::move(frequencies);
   rotation.sin.resize(static_cast<size_t>(window) * frame_size);
   rotation.cos.resize(rotation.sin.size());
   return rotation;

@@ -10,10 +10,17 @@ namespace worldgen::toy_wm {
 // Radians a position for each pair of a sinusoid table of this width.
 std::vector<double> sinusoid_frequencies(int width, double base);
 
-// The checkpoint's own tables, of any rope_type, for the first `window` frames.
+// The checkpoint's own tables, or else those that the config implies, for the first `window`
+// frames.
 Rotation read_rotation(const Spec& spec, const Variant& variant, const TensorMap& weights,
                        int window);
 
 bool norms_before_rotation(const Spec& spec);
+
+// For each feature of a query or key head, the checkpoint's feature that goes there, so that those
+// which turn together are neighbours. Logits do not depend on the order.
+std::vector<size_t> head_order(const Spec& spec);
+
+std::vector<float> alibi_slopes(int heads);
 
 }  // namespace worldgen::toy_wm

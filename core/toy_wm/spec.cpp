@@ -24,6 +24,25 @@ void check_multiple(std::string_view key, int value, std::string_view unit_key, 
   }
 }
 
+void validate_options(const Spec& spec) {
+  check_range("model.rope_dim", spec.rope_dim, 0, spec.head_size());
+  if (spec.rope_dim % 2 != 0) {
+    throw InputError(fmt::format("model.rope_dim is {}; it must be even", spec.rope_dim));
+  }
+  if (spec.rope_dim > 0 && spec.rope_type != RopeType::kRope && spec.rope_type != RopeType::kNeox) {
+    throw InputError("model.rope_dim needs rope_type rope or neox");
+  }
+  check_range("model.sink_frames", spec.sink_frames, 0, spec.n_window - 1);
+  check_range("model.prefix_frames", spec.prefix_frames, 0, spec.n_window);
+  for (const int layer : spec.retention_layers) {
+    check_range("an entry of model.retention_layers", layer, 0, spec.n_blocks - 1);
+  }
+  const auto twice = std::ranges::adjacent_find(spec.retention_layers);
+  if (twice != spec.retention_layers.end()) {
+    throw InputError(fmt::format("model.retention_layers names block {} twice", *twice));
+  }
+}
+
 }  // namespace
 
 void validate(const Spec& spec) {
@@ -47,6 +66,7 @@ void validate(const Spec& spec) {
         "model.d_model / model.n_heads is {}; heads are rotated in pairs, so it must be even",
         spec.head_size()));
   }
+  validate_options(spec);
   // These keep every index into one frame, one matrix or one layer's ring within 32 bits.
   constexpr int64_t kMaxElements = int64_t{1} << 30;
   const int64_t width = spec.d_model;

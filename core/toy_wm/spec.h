@@ -1,9 +1,17 @@
 #pragma once
 
+#include <algorithm>
+#include <vector>
+
+#include "core/operations.h"
+
 namespace worldgen::toy_wm {
 
 enum class Generation { kDit, kDitDforce };
-enum class RopeType { kRope, kLearn, kVid };
+enum class RopeType { kRope, kLearn, kVid, kNeox, kAlibi };
+enum class Stem { kConv, kLinear };
+enum class Block { kSerial, kParallel };
+enum class Prediction { kVelocity, kFrame };
 
 // A config's `model:` section. The defaults are the published `dit` shape.
 struct Spec {
@@ -21,9 +29,27 @@ struct Spec {
   RopeType rope_type = RopeType::kRope;
   bool ln_first = false;
 
+  // Our own options.
+  int rope_dim = 0;  // how many features of a head turn; 0 for all
+  Stem stem = Stem::kConv;
+  Block block = Block::kSerial;
+  Prediction prediction = Prediction::kVelocity;
+  bool scale_logits = false;
+  int sink_frames = 0;
+  int prefix_frames = 0;
+  std::vector<int> retention_layers = {};  // blocks, in rising order
+  ChunkMask retention_mask = ChunkMask::kOpen;
+
   int head_size() const { return d_model / n_heads; }
   int patches() const { return (height / patch_size) * (width / patch_size); }
   int tokens() const { return patches() + 1; }  // with the register
+  bool retains(int layer) const { return std::ranges::binary_search(retention_layers, layer); }
+  // Whether the checkpoint has rotation tables. Otherwise they follow from the config.
+  bool stores_rotation() const {
+    return rope_type != RopeType::kNeox && rope_type != RopeType::kAlibi && rope_dim == 0;
+  }
+  // Neither a linear stem nor ALiBi tells a token where it is in the frame.
+  bool has_position_table() const { return stem == Stem::kLinear || rope_type == RopeType::kAlibi; }
 };
 
 // Throws InputError, naming the config key, for a shape that is impossible or past the limits.

@@ -32,17 +32,22 @@ struct Loaded {
 // What the families do differently, as overloads on their specs.
 
 void check_window(const toy_wm::Spec& spec, int window) {
-  if (window >= 1 && window <= spec.n_window) return;
-  throw InputError(
-      fmt::format("--window {}: this model's window can be 1 to {}", window, spec.n_window));
+  if (window > spec.sink_frames && window <= spec.n_window) return;
+  throw InputError(fmt::format("--window {}: this model's window can be {} to {}", window,
+                               spec.sink_frames + 1, spec.n_window));
 }
 
 void check_window(const waypoint::Spec& /*spec*/, int /*window*/) {
   throw InputError("--window: this model has two, its config's local_window and global_window");
 }
 
-TensorMap made_up_weights(const toy_wm::Spec& spec) { return toy_wm::random_weights(spec); }
-TensorMap made_up_weights(const waypoint::Spec& spec) { return waypoint::formula_weights(spec); }
+TensorMap made_up_weights(const toy_wm::Spec& spec, const Config& config) {
+  return toy_wm::random_weights(spec, 0, static_cast<int>(config.actions.names.size()));
+}
+
+TensorMap made_up_weights(const waypoint::Spec& spec, const Config& /*config*/) {
+  return waypoint::formula_weights(spec);
+}
 
 void complete_weights(const toy_wm::Spec& /*spec*/, const Config& /*config*/, Loaded& loaded) {
   loaded.weights = toy_wm::without_unused_tensors(std::move(loaded.weights));
@@ -136,7 +141,7 @@ LoadedModel::LoadedModel(const Config& config, const LoadOptions& options)
                            ? "does not exist"
                            : "is neither beside the config nor in the working directory"));
   } else if (options.random_if_unnamed) {
-    for_family([&](const auto& spec) { loaded.weights = made_up_weights(spec); });
+    for_family([&](const auto& spec) { loaded.weights = made_up_weights(spec, config); });
   } else {
     refuse(config.path, "names no checkpoint; give one with --weights, or set model.checkpoint");
   }

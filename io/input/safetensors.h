@@ -40,6 +40,6 @@ struct StoredFormat {
 };
 
 constexpr StoredFormat kWeightsFormat = {"weights", 1};
-constexpr StoredFormat kStateFormat = {"state", 1};
+constexpr StoredFormat kStateFormat = {"state", 2};
 
 }  // namespace worldgen::io

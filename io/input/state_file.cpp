@@ -89,6 +89,7 @@ class StateReader {
           {floats(layer_key(lane, layer, "keys")), floats(layer_key(lane, layer, "values"))});
     }
     cache.decoder = floats_if_any(lane_key(lane, "decoder"));
+    cache.retention = floats_if_any(lane_key(lane, "retention"));
     return cache;
   }
 
@@ -136,7 +137,10 @@ class StateReader {
 
 void write_state(std::ostream& out, const SavedState& state, const LoadedModel& model) {
   const WorldState& world = state.world;
-  Safetensors contents = {{}, kStateFormat.stamp()};
+  const Program& program = model.model()->program();
+  // Version 2 adds retention. Other states stay at version 1, which older programs read too.
+  const StoredFormat format = {kStateFormat.kind, program.retention_layers > 0 ? 2 : 1};
+  Safetensors contents = {{}, format.stamp()};
   Metadata& fields = contents.metadata;
   fields["model"] = model.fingerprint();
   fields["seed"] = std::to_string(world.seed);
@@ -146,7 +150,6 @@ void write_state(std::ostream& out, const SavedState& state, const LoadedModel& 
   fields["commit"] = kCommitNames.at(static_cast<size_t>(world.sampling.commit));
   fields["commit_is_default"] = kBooleanNames.at(state.commit_is_default ? 1 : 0);
 
-  const Program& program = model.model()->program();
   for (size_t lane = 0; lane < world.lanes.size(); ++lane) {
     const CacheState& cache = world.lanes[lane];
     fields[lane_key(lane, "frames_committed")] = std::to_string(cache.frames_committed);
@@ -156,6 +159,12 @@ void write_state(std::ostream& out, const SavedState& state, const LoadedModel& 
       const LayerState& held = cache.layers[layer];
       contents.tensors[layer_key(lane, layer, "keys")] = stored_tensor(held.keys, program);
       contents.tensors[layer_key(lane, layer, "values")] = stored_tensor(held.values, program);
+    }
+    if (!cache.retention.empty()) {
+      contents.tensors[lane_key(lane, "retention")] = tensor_view(
+          DType::kF32,
+          {program.retention_layers, program.heads, program.head_size, program.head_size}, nullptr,
+          cache.retention.data());
     }
     if (cache.decoder.empty()) continue;
     contents.tensors[lane_key(lane, "decoder")] =

@@ -1,10 +1,11 @@
 # One suite for every back end. It has its own main(), which picks the device.
 add_executable(backend_tests
   cpu_test.cpp device.cpp history_test.cpp invariance_test.cpp main.cpp operations_test.cpp
-  rollout_test.cpp scene.cpp shapes.cpp twin.cpp waypoint_test.cpp)
+  options_test.cpp retention_twin.cpp rollout_test.cpp scene.cpp shapes.cpp twin.cpp
+  waypoint_test.cpp)
 worldgen_configure_target(backend_tests TEST)
 target_compile_options(backend_tests PRIVATE -O1)
-set_source_files_properties(twin.cpp PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(retention_twin.cpp twin.cpp PROPERTIES COMPILE_OPTIONS -O3)
 target_link_libraries(backend_tests PRIVATE
   doctest::doctest worldgen_cpu worldgen_gpu worldgen_input PkgConfig::HIGHWAY)
 

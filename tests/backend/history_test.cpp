@@ -31,7 +31,8 @@ void check_same_future(Engine& engine, World& world, Engine& other_engine, World
 }
 
 TEST_CASE("history: one frame-causal pass over a clip equals a pass for each frame") {
-  for_each_shape(Size::kSmall, [](const TestShape& shape) {
+  for_each_shape(Size::kSmall, [](TestShape shape) {
+    shape.spec.prefix_frames = 0;
     const size_t frames = shape.spec.n_window;
     Scene scene(shape.build());
     for (int clip = 0; clip < 2; ++clip) {
@@ -49,7 +50,8 @@ TEST_CASE("history: one frame-causal pass over a clip equals a pass for each fra
 }
 
 TEST_CASE("history: a cleanly committed rollout equals its own frames as a prompt") {
-  for_each_shape(Size::kReal, [](const TestShape& shape) {
+  for_each_shape(Size::kReal, [](TestShape shape) {
+    shape.spec.prefix_frames = 0;
     Engine engine = make_engine(shape.build());
     const size_t size = engine.model().frame_shape().size();
     for (const float guidance : {1.0F, 2.0F}) {

@@ -54,6 +54,7 @@ void add_worlds(Scene& scene, size_t count) {
 TEST_CASE("invariance: each operation in any batch") {
   for_each_shape(Size::kReal, [](TestShape shape) {
     shape.spec.n_blocks = 1;
+    shape.spec.retention_layers.assign(shape.spec.retention_layers.empty() ? 0 : 1, 0);
     Scene scene(shape.build());
     const std::vector<size_t> sizes = batch_sizes(shape);
     add_worlds(scene, sizes.back() + kKinds);

@@ -73,6 +73,8 @@ class TwinCheck {
         load_visible_slots(twin, attend->layer);
         tolerance *= head_gain;  // a logit's rounding grows with its size
       }
+      const auto* retain = std::get_if<Retain>(&operation);
+      if (retain != nullptr) load_retained(lane, retain->layer);
       const Values expected = std::visit([&](const auto& op) { return twin.run(op); }, operation);
       const Values output = widened(std::span(outputs).subspan(lane * size, size));
       Values actual = output;
@@ -85,6 +87,7 @@ class TwinCheck {
         judge("keys", error_between(widened(slot.keys), twin.keys), tolerance);
         judge("values", error_between(widened(slot.values), twin.values), tolerance);
       }
+      if (retain != nullptr) check_retained(lane, retain->layer);
       twin.buffers[written] = output;
     }
   }
@@ -97,6 +100,29 @@ class TwinCheck {
       twin.keys.insert(twin.keys.end(), contents.keys.begin(), contents.keys.end());
       twin.values.insert(twin.values.end(), contents.values.begin(), contents.values.end());
     }
+  }
+
+  Values retained(const LaneStep& lane, int slot, int layer) {
+    const std::vector<float> all = scene_.backend().read_retention(lane.cache, slot);
+    const size_t size = all.size() / program_.retention_layers;
+    return widened(std::span(all).subspan(layer * size, size));
+  }
+
+  void load_retained(size_t index, int layer) {
+    Twin& twin = twins_[index];
+    twin.retained = twin.lane.continues_clip ? twins_[index - 1].retained
+                                             : retained(twin.lane, twin.lane.retention_slot, layer);
+    if (twin.lane.frame == 0) std::ranges::fill(twin.retained, 0);
+  }
+
+  // The state is fp32 on every device, but its products may have rounded inputs.
+  void check_retained(size_t index, int layer) {
+    if (index + 1 < twins_.size() && twins_[index + 1].lane.continues_clip) return;
+    size_t first = index;
+    while (twins_[first].lane.continues_clip) --first;
+    const LaneStep& lane = twins_[first].lane;
+    const Values state = retained(lane, 1 - lane.retention_slot, layer);
+    judge("state", error_between(state, twins_[index].retained), operation_tolerance());
   }
 
   void judge(const std::string& name, Error error, double tolerance) {
@@ -161,7 +187,7 @@ TEST_CASE("operations match their twins") { for_each_shape(Size::kExtreme, check
 TEST_CASE("operations match their twins over a clip") {
   for_each_shape(Size::kSmall, [](const TestShape& shape) {
     Scene scene(shape.build());
-    scene.add_world(shape.spec.n_window / 3, 0);
+    scene.add_world(shape.spec.prefix_frames > 0 ? 0 : shape.spec.n_window / 3, 0);
     while (scene.lanes.back().frame + 1 < shape.spec.n_window) {
       scene.continue_clip(scene.lanes.size());
     }
@@ -196,7 +222,7 @@ TEST_CASE("a cache gives back what was written and a step changes only its write
     const LaneStep lane = scene.lanes[0];
     const size_t size = static_cast<size_t>(shape.spec.tokens()) * shape.spec.d_model;
     std::map<std::pair<int, int>, SlotContents> held;
-    for (int i = 0; i < shape.spec.n_blocks * shape.spec.n_window; ++i) {
+    for (int i = 0; i < std::ssize(scene.program().layers) * shape.spec.n_window; ++i) {
       const int layer = i / shape.spec.n_window, slot = i % shape.spec.n_window;
       const SlotContents given = {random_values(size, i), random_values(size, 100 + i)};
       scene.backend().write_cache(lane.cache, layer, slot, given.keys, given.values);
@@ -251,7 +277,8 @@ TEST_CASE("sampler: a pass adds the guided velocity") {
         const WorldStep& world = batch.worlds[i / size];
         const double* own = &velocities.at(i / size * lanes * size + i % size);
         const double velocity = lanes == 1 ? *own : own[size] + world.guidance * (*own - own[size]);
-        expected.push_back(world.start[i % size] + scene.pass().step_size * velocity);
+        expected.push_back(scene.pass().sample_weight * world.start[i % size] +
+                           scene.pass().step_size * velocity);
       }
       const StepOutput output = scene.backend().step(batch);
       CHECK(error_between(widened(output.values), expected).norm <= kFloatTolerance);
@@ -274,10 +301,15 @@ TEST_CASE("sampler: a cache pass reads the clamped sample and leaves it as it wa
     caching.schedule = scene.backend().add_schedule({{{scene.pass().modulation, 0, true}}});
     CHECK(same_bits(step_values(scene, caching), sample));
     scene.backend().step(scene.batch(1, 1));
-    const int last = shape.spec.n_blocks - 1;
-    const bool same_slot =
-        scene.written_slot(scene.lanes[0], last) == scene.written_slot(scene.lanes[1], last);
-    CHECK(same_slot);
+    const std::vector<LaneStep>& lanes = scene.lanes;
+    for (int layer = 0; layer < std::ssize(scene.program().layers); ++layer) {
+      const bool same_slot =
+          scene.written_slot(lanes[0], layer) == scene.written_slot(lanes[1], layer);
+      CHECK(same_slot);
+    }
+    if (scene.program().retention_layers == 0) return;
+    CHECK(same_bits(scene.backend().read_retention(lanes[0].cache, 1),
+                    scene.backend().read_retention(lanes[1].cache, 1)));
   });
 }
 

@@ -120,7 +120,7 @@ TEST_CASE("rollouts: oracle") {
     const std::string name = path.stem();
     SUBCASE(name.c_str()) { check_rollout(name, read_oracle(path)); }
   }
-  CHECK(found >= 12);
+  CHECK(found >= 18);
 }
 
 TEST_CASE("rollouts: pong one frame at a time from CPU states" * doctest::test_suite("cuda")) {

@@ -42,12 +42,25 @@ void Scene::add_world(int64_t frame, uint64_t seed, bool poison) {
                             random_values(slot_size(), ++draw));
     }
   }
+  if (program().retention_layers > 0) {
+    const std::vector<float> unset(program().retention_size(), not_numbers.front());
+    for (int slot = 0; poison && slot < 2; ++slot) backend_->write_retention(cache, slot, unset);
+    if (frame > 0) {
+      backend_->write_retention(cache, static_cast<int>(frame % 2),
+                                random_values(unset.size(), ++draw));
+    }
+  }
   add_lane(cache, frame, seed);
 }
 
 void Scene::continue_clip(uint64_t seed) {
   add_lane(lanes.back().cache, lanes.back().frame + 1, seed);
   lanes.back().continues_clip = true;
+  const auto count = static_cast<int>(lanes.back().frame + 1);
+  if (count > program().prefix_frames || std::ssize(lanes) < count) return;
+  const std::span<LaneStep> clip = std::span(lanes).last(count);
+  if (clip.front().cache != clip.back().cache) return;
+  for (LaneStep& lane : clip) lane.rings[0].visible_slots = count;
 }
 
 void Scene::add_lane(CacheId cache, int64_t frame, uint64_t seed) {
@@ -57,6 +70,7 @@ void Scene::add_lane(CacheId cache, int64_t frame, uint64_t seed) {
   lane.cache = cache;
   lane.action = static_cast<int32_t>((seed + 1) % program().actions);
   lane.frame = frame;
+  lane.retention_slot = static_cast<int32_t>(frame % 2);
   if (program().controls) {
     lane.controls = {.mouse_x = 3.5F * static_cast<float>(seed), .mouse_y = -2, .scroll = 1};
     lane.controls.press(

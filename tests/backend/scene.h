@@ -32,7 +32,8 @@ class Scene {
   // A world of one lane at `frame`. Its sample, action and history follow from the seed. With
   // `poison`, every slot that holds no history is filled with NaN.
   void add_world(int64_t frame, uint64_t seed, bool poison = true);
-  // The frame after the last world's, in the same cache.
+  // The frame after the last world's, in the same cache. A clip from frame 0 has the model's
+  // prefix.
   void continue_clip(uint64_t seed);
 
   // One run of pass().

@@ -34,6 +34,47 @@ Spec dforce(Spec spec, bool norm_first) {
   return spec;
 }
 
+Spec with(Spec spec, void (*change)(Spec&)) {
+  change(spec);
+  return spec;
+}
+
+// The options of configs/room.yaml.
+void like_room(Spec& spec) {
+  spec.stem = toy_wm::Stem::kLinear;
+  spec.prediction = toy_wm::Prediction::kFrame;
+  spec.scale_logits = true;
+  spec.retention_layers = {1};
+}
+
+// Shapes with our own options.
+std::vector<TestShape> option_shapes() {
+  using enum TestShape::Size;
+  using enum RopeType;
+  const auto causal = [](Spec& spec) {
+    spec.retention_layers = {0, 1};
+    spec.retention_mask = ChunkMask::kCausal;
+    spec.block = toy_wm::Block::kParallel;
+  };
+  const auto partial = [](Spec& spec) {
+    spec.rope_dim = 16;
+    spec.block = toy_wm::Block::kParallel;
+    spec.prefix_frames = 3;
+  };
+  const auto sinks = [](Spec& spec) { spec.sink_frames = spec.prefix_frames = 2; };
+  const auto first_retains = [](Spec& spec) { spec.retention_layers = {0}; };
+  return {
+      {"retention", kSmall, with(dit({16, 12, 3, 4}, 2, 32, 4, kRope, 3), like_room)},
+      {"retention-head-64", kSmall, with(dit({18, 16, 3, 2}, 1, 64, 2), first_retains)},
+      {"retention-only-causal", kSmall, with(dit({10, 6, 3, 2}, 3, 24, 3), causal)},
+      {"neox-partial-parallel", kSmall, with(dit({12, 8, 3, 2}, 2, 32, 4, kNeox), partial)},
+      {"sinks", kSmall, with(dit({12, 8, 3, 2}, 2, 32, 5), sinks)},
+      {"alibi", kSmall, dit({16, 12, 3, 2}, 3, 32, 4, kAlibi)},
+      {"alibi-sinks", kSmall, with(dit({8, 6, 3, 2}, 3, 6, 4, kAlibi), sinks)},
+      {"room", kReal, with(dit({64, 64, 3, 8}, 4, 32, 8), like_room)},
+  };
+}
+
 }  // namespace
 
 std::shared_ptr<const Model> TestShape::build() const {
@@ -51,7 +92,7 @@ const std::vector<TestShape>& test_shapes() {
   using enum TestShape::Size;
   using enum RopeType;
   // The stem has group norms where the width is a multiple of 64.
-  static const std::vector<TestShape> shapes = {
+  static const std::vector<TestShape> toy_wm_shapes = {
       {"head-16", kSmall, dit({12, 12, 3, 3}, 4, 16, 4)},
       {"head-32-learned", kSmall, dit({20, 12, 3, 2}, 2, 32, 5, kLearn)},
       {"head-64-four-channels", kSmall, dit({16, 8, 4, 4}, 2, 64, 3)},
@@ -73,6 +114,11 @@ const std::vector<TestShape>& test_shapes() {
       {"many-tokens", kExtreme, dit({46, 38, 3, 2}, 2, 32, 3, kRope, 1)},
       {"wide", kExtreme, dit({4, 2, 3, 2}, 24, 64, 2, kRope, 1)},
   };
+  static const std::vector<TestShape> shapes = [] {
+    std::vector<TestShape> all = toy_wm_shapes;
+    for (TestShape& shape : option_shapes()) all.push_back(std::move(shape));
+    return all;
+  }();
   return shapes;
 }
 

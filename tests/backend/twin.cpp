@@ -159,9 +159,15 @@ Values Twin::normed_tokens(BufferId buffer, const ModulatedNorm& norm) const {
   return tokens;
 }
 
-void Twin::rotate(std::span<double> head, const AttentionLayer& layer, int slot, int token) const {
+// The sinks come first, and then the other slots in a circle, from the oldest.
+int Twin::place(const AttentionLayer& layer, int slot) const {
   const RingView ring = lane.rings.at(layer.ring);
-  const size_t place = (slot - ring.oldest_slot + ring.visible_slots) % ring.visible_slots;
+  if (slot < ring.sink_slots) return slot;
+  const int circle = ring.visible_slots - ring.sink_slots;
+  return ring.sink_slots + (slot - ring.oldest_slot + circle) % circle;
+}
+
+void Twin::rotate(std::span<double> head, const AttentionLayer& layer, int slot, int token) const {
   const Values x(head.begin(), head.end());
   for (size_t i = 0; i < head.size(); ++i) {
     const Rotation& rotation = program.rotation;
@@ -175,7 +181,7 @@ void Twin::rotate(std::span<double> head, const AttentionLayer& layer, int slot,
       sin = std::sin(angle);
       cos = std::cos(angle);
     } else {
-      const size_t entry = (place * program.tokens + token) * head.size() + i;
+      const size_t entry = (place(layer, slot) * program.tokens + token) * head.size() + i;
       sin = rotation.sin[entry];
       cos = rotation.cos[entry];
     }
@@ -193,6 +199,7 @@ Values Twin::run(const Convolution& op) const {
 Values Twin::run(const PatchEmbed& op) const {
   Values out = linear(op.dense, windows(group_normed(buffers.at(op.input), op.norm),
                                         program.buffer(op.input), op.patch, op.patch, 0));
+  for (size_t i = 0; i < op.positions.size(); ++i) out[i] += op.positions[i];
   out.insert(out.end(), op.extra_tokens.begin(), op.extra_tokens.end());
   return out;
 }
@@ -249,6 +256,10 @@ Values Twin::run(const Attend& op) const {
         weights[key] =
             layer.logit_scale *
             std::transform_reduce(query, query + size, &positioned[key * shared + own], 0.0);
+        if (layer.slopes.empty()) continue;
+        const int distance = place(layer, static_cast<int>(key) / program.tokens) -
+                             place(layer, lane.rings.at(layer.ring).write_slot);
+        weights[key] -= double{layer.slopes[head / size]} * std::abs(distance);
       }
       softmax(weights);
       for (size_t key = 0; key < weights.size(); ++key) {

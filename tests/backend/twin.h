@@ -22,11 +22,13 @@ struct Twin {
   // slot order, before Attend.
   Values keys = {}, values = {};
   Values first_values = {};  // of layer 0's write slot
+  Values retained = {};      // one layer's [heads, head_size, head_size], which Retain advances
 
   Values run(const Convolution& op) const;
   Values run(const PatchEmbed& op) const;
   Values run(const ProjectQkv& op);
   Values run(const Attend& op) const;
+  Values run(const Retain& op);
   Values run(const GatedLinear& op) const;
   Values run(const ResidualLinear& op) const;  // only what it adds
   Values run(const Unpatch& op) const;
@@ -35,6 +37,7 @@ struct Twin {
   Values normed_tokens(BufferId buffer, const ModulatedNorm& norm) const;
   // `slot` is where the token lies in the layer's ring.
   void rotate(std::span<double> head, const AttentionLayer& layer, int slot, int token) const;
+  int place(const AttentionLayer& layer, int slot) const;
 };
 
 // A codec for one world, likewise.

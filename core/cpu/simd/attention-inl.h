@@ -138,6 +138,18 @@ inline void shift_logits(float* logits, size_t count, bool first, const RunningS
   }
 }
 
+// ALiBi, for one query's logits of a block of keys.
+inline void subtract_distances(const HeadAttention& head, Range keys, float* logits) {
+  const int own = head.ring.place(head.ring.write_slot);
+  for (size_t key = 0; key < keys.count;) {
+    const size_t slot = (keys.first + key) / head.slot_tokens;
+    const size_t end = std::min(keys.count, (slot + 1) * head.slot_tokens - keys.first);
+    const int distance = std::abs(head.ring.place(static_cast<int32_t>(slot)) - own);
+    const float penalty = head.slope * kLog2E * static_cast<float>(distance);
+    for (; key < end; ++key) logits[key] -= penalty;
+  }
+}
+
 // One task's working memory.
 struct AttentionScratch {
   Rows queries, weighted, totals, logits;
@@ -200,8 +212,9 @@ inline void attend(const HeadAttention& head) {
       multiply_rows(scores, {0, rows.count}, next_keys);
       for (size_t i = 0; i < rows.count; ++i) {
         const size_t row = rows.first + i;
+        if (head.slope != 0) subtract_distances(head, {first, count}, scratch.logits[i]);
         // |q·k| ≤ |q||k|, and normed heads are short, so most models never need the maximum.
-        if (scratch.query_lengths[row] * longest_key > kSafeLogit * kSafeLogit) {
+        if (head.slope != 0 || scratch.query_lengths[row] * longest_key > kSafeLogit * kSafeLogit) {
           shift_logits(scratch.logits[i], count, first == 0,
                        {scratch.totals[row], scratch.weighted[row], width, scratch.shifts[row]});
         }

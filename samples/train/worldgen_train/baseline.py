@@ -18,6 +18,8 @@ from torch.nn import functional as nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from worldgen_train import dit
+from worldgen_train.positions import rotary_tables
+from worldgen_train.sampler import Sampler, schedule
 from worldgen_train.spec import Spec
 from worldgen_train.weights import initial_weights
 
@@ -31,13 +33,13 @@ def frame_graph(spec: Spec, batch: int, backend: SDPBackend) -> tuple[torch.cuda
     """The graph of one frame, and the tensors that must live as long as it does."""
     w = {name: tensor.cuda().bfloat16() for name, tensor in initial_weights(spec).items()}
     blocks, n = dit.block_weights(w, spec), spec.n_window * spec.tokens
-    sin, cos = (table[-spec.tokens :] for table in dit.rotary_tables(w, spec))
+    sin, cos = (table[-spec.tokens :] for table in rotary_tables(w, spec))
     shape = (batch, spec.n_heads, n, spec.d_head)
     caches = [
         [torch.randn(shape, device="cuda", dtype=torch.bfloat16) for _ in "kv"] for _ in blocks
     ]
     slot = torch.arange(n - spec.tokens, n, device="cuda")
-    actions, ts = torch.ones(batch, 1, dtype=torch.long, device="cuda"), dit.schedule(STEPS).cuda()
+    actions, ts = torch.ones(batch, 1, dtype=torch.long, device="cuda"), schedule(STEPS).cuda()
 
     def cached_block(b: dit.Weights, x: Tensor, c: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
@@ -45,7 +47,8 @@ def frame_graph(spec: Spec, batch: int, backend: SDPBackend) -> tuple[torch.cuda
             k = dit.position(b, spec, k, 1, sin, cos).transpose(1, 2)
             keys.index_copy_(2, slot, k)
             values.index_copy_(2, slot, v.transpose(1, 2))
-            return nn.scaled_dot_product_attention(q, keys, values, scale=1.0).transpose(1, 2)
+            mixed = nn.scaled_dot_product_attention(q, keys, values, scale=spec.logit_scale)
+            return mixed.transpose(1, 2)
 
         return dit.block(b, spec, x, c, attend)
 
@@ -100,7 +103,7 @@ def keep_freed_memory() -> None:
 
 def cpu_milliseconds(spec: Spec, batch: int, seconds: float) -> float:
     keep_freed_memory()
-    sampler = dit.Sampler(initial_weights(spec), spec, STEPS)
+    sampler = Sampler(initial_weights(spec), spec, STEPS)
     actions = torch.ones(batch, dtype=torch.long)
     for _ in range(spec.n_window):
         sampler.prompt(torch.randn(batch, *spec.frame_shape), actions)
@@ -116,6 +119,8 @@ def measure(spec: Spec, batch: int, device: str, seconds: float) -> dict[str, fl
     """Median milliseconds a step for each variant of the baseline. `seconds` is for the CPU."""
     if device == "cpu":
         return {"eager": cpu_milliseconds(spec, batch, seconds)}
+    if spec.retention_layers or spec.rope_type == "alibi":
+        raise ValueError("the GPU baseline has neither retention nor ALiBi; use --device cpu")
     if not torch.cuda.is_available():
         raise ValueError("PyTorch finds no CUDA device; use --device cpu")
     torch.backends.cudnn.benchmark = True

@@ -1,25 +1,26 @@
-"""The toy-wm model and its sampler, as plain functions over a state dict.
+"""The toy-wm model, as plain functions over a state dict.
 
 Shapes use B for the batch, F for frames, and C, H, W for a frame's channels, height and width.
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
 
 import torch
 from torch import Tensor
 from torch.nn import functional as nn
 
+from worldgen_train.positions import rotate
+from worldgen_train.retention import retain
 from worldgen_train.spec import Spec
 
 Weights = dict[str, Tensor]
 # Mixes tokens: q, k, v before norm and rotation to the result, each [B, tokens, heads, d_head].
 Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
-# One frame's keys and values for each layer, before norm and rotation.
-CachedFrame = list[tuple[Tensor, Tensor]]
 
 STEM = "patch.init_conv_seq."
 STEM_GROUPS = 32
+DECAY_DIVISOR = 16
+RMS_EPSILON = 1e-6
 
 
 def linear(w: Weights, name: str, x: Tensor) -> Tensor:
@@ -29,33 +30,15 @@ def linear(w: Weights, name: str, x: Tensor) -> Tensor:
 def norm(w: Weights, name: str, x: Tensor) -> Tensor:
     """RMSNorm where the checkpoint has `name.w`, LayerNorm where it has a weight and a bias."""
     if name + ".w" in w:
-        factor = torch.rsqrt(x.float().square().mean(-1, keepdim=True) + 1e-6)
-        return x * factor.to(x.dtype) * w[name + ".w"]
+        return nn.rms_norm(x, x.shape[-1:], w[name + ".w"].to(x.dtype), RMS_EPSILON)
     return nn.layer_norm(x, x.shape[-1:], w[name + ".weight"], w[name + ".bias"], 1e-5)
-
-
-def rotate(x: Tensor, sin: Tensor, cos: Tensor) -> Tensor:
-    partner = torch.stack((-x[..., 1::2], x[..., 0::2]), -1).flatten(-2)
-    return x * cos + partner * sin
-
-
-def rotary_tables(w: Weights, spec: Spec) -> tuple[Tensor, Tensor]:
-    """(sin, cos), each [window tokens, 1, d_head], for any rope_type."""
-    if spec.rope_type != "vid":
-        return w["rope_seq.sins"][0], w["rope_seq.coss"][0]
-    sin, cos = (
-        torch.cat([w[f"rope_seq.{kind}_{a}"][0][w[f"rope_seq.pos_{a}"]] for a in "xyt"], -1)
-        for kind in ("sins", "coss")
-    )
-    rest = (0, spec.d_head - sin.shape[-1])
-    return nn.pad(sin, rest, value=0.0), nn.pad(cos, rest, value=1.0)
 
 
 def embed(w: Weights, spec: Spec, frames: Tensor) -> Tensor:
     """[B, F, C, H, W] -> [B, F, tokens, d_model]"""
     x = frames.flatten(0, 1)
     grouped = STEM + "5.weight" in w
-    for conv in (0, 3) if grouped else (0, 2):
+    for conv in () if spec.stem == "linear" else (0, 3) if grouped else (0, 2):
         x = nn.silu(nn.conv2d(x, w[f"{STEM}{conv}.weight"], w[f"{STEM}{conv}.bias"], padding=2))
         if grouped:
             name = f"{STEM}{conv + 2}"
@@ -63,6 +46,8 @@ def embed(w: Weights, spec: Spec, frames: Tensor) -> Tensor:
     (rows, cols), p = spec.grid, spec.patch_size
     x = x.reshape(len(x), -1, rows, p, cols, p).permute(0, 2, 4, 1, 3, 5)
     x = linear(w, "patch.x_embedder", x.reshape(len(x), rows * cols, -1))
+    if spec.has_position_table:
+        x = x + w["patch.positions"]
     x = torch.cat((x, w["registers"].to(x.dtype).expand(len(x), -1, -1)), 1)
     return torch.unflatten(x, 0, frames.shape[:2])
 
@@ -76,7 +61,7 @@ def time_index(spec: Spec, t: Tensor) -> Tensor:
 def condition(w: Weights, spec: Spec, actions: Tensor, t: Tensor) -> Tensor:
     """[B, F] actions and noise levels -> [B, F, 1, d_model], SiLU applied."""
     time = linear(w, "time_emb_mixer", w["time_emb.pe"][time_index(spec, t)])
-    return nn.silu(time + w["action_emb.weight"][actions])[:, :, None]
+    return nn.silu(time + nn.embedding(actions, w["action_emb.weight"]))[:, :, None]
 
 
 def project(b: Weights, spec: Spec, x: Tensor) -> Sequence[Tensor]:
@@ -100,29 +85,67 @@ def head_norm_names(spec: Spec) -> tuple[str, str]:
 def position(b: Weights, spec: Spec, x: Tensor, which: int, sin: Tensor, cos: Tensor) -> Tensor:
     """Norm and rotation of queries (which=0) or keys (which=1), in the checkpoint's order."""
     name = head_norm_names(spec)[which]
-    if spec.model_id == "dit" or spec.ln_first:
-        return rotate(norm(b, name, x), sin, cos)
-    return norm(b, name, rotate(x, sin, cos))
+    if spec.norms_first:
+        return rotate(spec, norm(b, name, x).to(x.dtype), sin, cos)
+    return norm(b, name, rotate(spec, x, sin, cos)).to(x.dtype)
+
+
+def modulated(w: Weights, name: str, x: Tensor, shift: Tensor, scale: Tensor) -> Tensor:
+    """In the type of the modulation, so that under autocast the products share one cast."""
+    return norm(w, name, x).to(scale.dtype) * (1 + scale) + shift
+
+
+def around(b: Weights, spec: Spec, x: Tensor, c: Tensor, mix: Callable[[Tensor], Tensor]) -> Tensor:
+    """A block, given the part of it that mixes tokens. x is [B, F, tokens, d_model]."""
+
+    def mlp(h: Tensor) -> Tensor:
+        hidden = linear(b, "geglu.up_proj", h) * nn.silu(linear(b, "geglu.up_gate", h))
+        return linear(b, "geglu.down", hidden)
+
+    shift, scale, gate, *of_mlp = linear(b, "modulation.1", c).split(spec.d_model, -1)
+    h = modulated(b, "norm1", x, shift, scale)
+    x = x + gate * mix(h)
+    if spec.block == "serial":
+        h = modulated(b, "norm2", x, of_mlp[0], of_mlp[1])
+    return x + of_mlp[-1] * mlp(h)
 
 
 def block(b: Weights, spec: Spec, x: Tensor, c: Tensor, attend: Attend) -> Tensor:
-    shift1, scale1, gate1, shift2, scale2, gate2 = linear(b, "modulation.1", c).chunk(6, -1)
-    h = norm(b, "norm1", x) * (1 + scale1) + shift1
-    z = attend(*project(b, spec, h.flatten(1, 2)))
-    if spec.model_id == "dit":
-        z = linear(b, "selfattn.O", z.flatten(-2))
-    else:
+    def mix(h: Tensor) -> Tensor:
+        z = attend(*project(b, spec, h.flatten(1, 2)))
+        if spec.model_id == "dit":
+            return linear(b, "selfattn.O", z.flatten(-2)).reshape(x.shape)
         z = torch.einsum("bsnh,nhd->bsd", z, b["selfattn.W_O"]) + b["selfattn.b_O"]
-    x = x + gate1 * z.reshape(x.shape)
-    h = norm(b, "norm2", x) * (1 + scale2) + shift2
-    h = linear(b, "geglu.up_proj", h) * nn.silu(linear(b, "geglu.up_gate", h))
-    return x + gate2 * linear(b, "geglu.down", h)
+        return z.reshape(x.shape)
+
+    return around(b, spec, x, c, mix)
+
+
+def retention_block(
+    b: Weights, spec: Spec, x: Tensor, c: Tensor, state: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """Also gives the state [B, heads, d_head, d_head] after the last frame."""
+    states = []
+
+    def mix(h: Tensor) -> Tensor:
+        projected = linear(b, "retention.QKVG", h.flatten(1, 2))
+        q, k, v, gate = torch.unflatten(projected, -1, (4, spec.n_heads, spec.d_head)).unbind(-3)
+        # The register decides a frame's decay, which takes place before the frame's first token.
+        g = nn.logsigmoid(linear(b, "retention.decay", h[:, :, -1]).float()) / DECAY_DIVISOR
+        g = nn.pad(g.transpose(1, 2)[..., None], (0, spec.tokens - 1)).flatten(-2)
+        q, k, v = (a.transpose(1, 2) for a in (q, k, v))
+        out, after = retain(q, k, v, g, spec.tokens, spec.retention_mask, state)
+        states.append(after)
+        out = nn.rms_norm(out, out.shape[-1:], None, RMS_EPSILON).to(gate.dtype).transpose(1, 2)
+        return linear(b, "retention.O", (nn.silu(gate) * out).flatten(-2)).reshape(x.shape)
+
+    return around(b, spec, x, c, mix), states[0]
 
 
 def unembed(w: Weights, spec: Spec, x: Tensor, c: Tensor) -> Tensor:
-    """[B, F, tokens, d_model] -> velocity [B, F, C, H, W]"""
+    """[B, F, tokens, d_model] -> [B, F, C, H, W]: velocities or frames, by spec.prediction."""
     shift, scale = linear(w, "modulation.1", c).chunk(2, -1)
-    x = linear(w, "unpatch.unpatch", (norm(w, "norm", x) * (1 + scale) + shift)[:, :, :-1])
+    x = linear(w, "unpatch.unpatch", modulated(w, "norm", x, shift, scale)[:, :, :-1])
     (rows, cols), p = spec.grid, spec.patch_size
     x = x.reshape(*x.shape[:2], rows, cols, p, p, spec.in_channels).permute(0, 1, 6, 2, 4, 3, 5)
     return x.reshape(*x.shape[:3], spec.height, spec.width)
@@ -131,89 +154,3 @@ def unembed(w: Weights, spec: Spec, x: Tensor, c: Tensor) -> Tensor:
 def block_weights(w: Weights, spec: Spec) -> list[Weights]:
     prefixes = [f"blocks.{i}." for i in range(spec.n_blocks)]
     return [{k.removeprefix(p): v for k, v in w.items() if k.startswith(p)} for p in prefixes]
-
-
-def velocity(
-    w: Weights, spec: Spec, frame: Tensor, action: Tensor, t: Tensor, past: list[CachedFrame]
-) -> tuple[Tensor, CachedFrame]:
-    """One frame [B, C, H, W] against `past`, which is oldest first."""
-    sin, cos = rotary_tables(w, spec)
-    start = len(past) * spec.tokens
-    end = start + spec.tokens
-    fresh: CachedFrame = []
-
-    def attend(layer: int, b: Weights, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        fresh.append((k, v))
-        k, v = (torch.cat([f[layer][i] for f in [*past, fresh]], 1) for i in range(2))
-        q = position(b, spec, q, 0, sin[start:end], cos[start:end])
-        k = position(b, spec, k, 1, sin[:end], cos[:end])
-        q, k, v = (a.transpose(1, 2) for a in (q, k, v))
-        return nn.scaled_dot_product_attention(q, k, v, scale=1.0).transpose(1, 2)
-
-    c = condition(w, spec, action[:, None], t.expand(len(frame), 1))
-    x = embed(w, spec, frame[:, None])
-    for layer, b in enumerate(block_weights(w, spec)):
-        x = block(b, spec, x, c, partial(attend, layer, b))
-    return unembed(w, spec, x, c)[:, 0], fresh
-
-
-def schedule(steps: int) -> Tensor:
-    """The steps + 1 noise levels, from 1 down to 0."""
-    u = 1 - torch.linspace(0, 1, steps + 1)
-    levels: Tensor = 3 * u / (2 * u + 1)
-    return levels
-
-
-class Sampler:
-    """A batch of worlds, stepped a frame at a time."""
-
-    def __init__(
-        self, w: Weights, spec: Spec, steps: int, cfg: float = 1.0, commit: str = "last-step"
-    ) -> None:
-        self.w, self.spec, self.cfg, self.commit = w, spec, cfg, commit
-        self.levels = schedule(steps).to(w["registers"].device)
-        self.past: list[CachedFrame] = []
-
-    @torch.no_grad()
-    def generate(self, z: Tensor, action: Tensor) -> Tensor:
-        """Noise [B, C, H, W] and actions [B] -> the next frames, unclamped."""
-        for t, t_next in zip(self.levels[:-1], self.levels[1:], strict=True):
-            v, fresh = self._velocity(z, action, t)
-            z = z + (t - t_next) * v
-        if self.commit == "clean":
-            self.prompt(z, action)
-        else:
-            self._keep(fresh)
-        return z
-
-    @torch.no_grad()
-    def prompt(self, frame: Tensor, action: Tensor) -> None:
-        """Caches given frames, at noise level 0."""
-        self._keep(self._velocity(frame.clamp(-1, 1), action, self.levels[-1])[1])
-
-    def _velocity(self, z: Tensor, action: Tensor, t: Tensor) -> tuple[Tensor, CachedFrame]:
-        if self.cfg == 1.0:
-            return velocity(self.w, self.spec, z, action, t, self.past)
-        actions = torch.cat((action, torch.zeros_like(action)))
-        both, fresh = velocity(self.w, self.spec, torch.cat((z, z)), actions, t, self.past)
-        v, v_null = both.chunk(2)
-        return v_null + self.cfg * (v - v_null), fresh
-
-    def _keep(self, fresh: CachedFrame) -> None:
-        self.past.append(fresh)
-        if len(self.past) == self.spec.n_window:
-            del self.past[0]
-
-
-def rollout(sampler: Sampler, inputs: Tensor, actions: Tensor, prompt: int = 0) -> Tensor:
-    """Inputs [B, F, C, H, W] and actions [B, F] -> frames, unclamped.
-
-    The first `prompt` inputs are given frames, which are returned as they are; the rest are noise.
-    """
-    frames = list(inputs.unbind(1))
-    for index, action in enumerate(actions.unbind(1)):
-        if index < prompt:
-            sampler.prompt(frames[index], action)
-        else:
-            frames[index] = sampler.generate(frames[index], action)
-    return torch.stack(frames, 1)

@@ -1,4 +1,4 @@
-"""Writes the expected rollouts of tests/data/oracle, for what the golden ones leave out."""
+"""Writes the missing expected rollouts of tests/data/oracle, for what golden/ leaves out."""
 
 import argparse
 import zlib
@@ -9,11 +9,23 @@ import torch
 import yaml
 from safetensors.torch import save_file
 
-from worldgen_train import dit
+from worldgen_train.sampler import Sampler, rollout
 from worldgen_train.spec import Spec
 from worldgen_train.weights import initial_weights, load_weights
 
 HEAD_66 = Spec(width=6, height=4, patch_size=2, d_model=66, n_heads=1, n_blocks=1, n_window=3, T=50)
+SMALL = replace(HEAD_66, d_model=16, n_window=4, stem="linear", scale_logits=True)
+MODELS = {
+    "head-66": HEAD_66,
+    "retention": replace(SMALL, n_blocks=3, retention_layers=(0, 2), prediction="frame"),
+    "retention-causal": replace(
+        SMALL, n_blocks=2, retention_layers=(1,), retention_mask="causal", block="parallel"
+    ),
+    "neox-sinks": replace(
+        SMALL, n_blocks=2, rope_type="neox", rope_dim=8, sink_frames=1, prefix_frames=3
+    ),
+    "alibi": replace(SMALL, n_blocks=2, n_heads=2, rope_type="alibi", stem="conv", prefix_frames=2),
+}
 
 
 @dataclass(frozen=True)
@@ -44,6 +56,12 @@ CASES = {
     "prompt-short-guided": Case(golden("dit-rope"), cfg=2.5, prompt=2, generated=4),
     "prompt-long": Case(golden("dforce-norm-after-rope"), prompt=7, generated=3),
     "prompt-long-guided": Case(golden("dit-learned-rope"), cfg=2.0, prompt=9, generated=3),
+    "retention": Case("retention/config.yaml", steps=3, generated=9),
+    "retention-prompt-guided": Case("retention/config.yaml", cfg=2.0, commit="clean", prompt=6),
+    "retention-causal": Case("retention-causal/config.yaml", prompt=2),
+    "neox-sinks": Case("neox-sinks/config.yaml", generated=9),
+    "neox-sinks-prefix": Case("neox-sinks/config.yaml", prompt=5),
+    "alibi-prefix": Case("alibi/config.yaml", prompt=3),
 }
 
 
@@ -56,7 +74,7 @@ def write_model(folder: Path, spec: Spec) -> None:
     }
     folder.mkdir(parents=True, exist_ok=True)
     save_file(weights, folder / "model.safetensors")
-    section = asdict(spec) | {"checkpoint": "model.safetensors"}
+    section = spec.entries() | {"checkpoint": "model.safetensors"}
     (folder / "config.yaml").write_text(yaml.safe_dump({"model": section}, sort_keys=False))
 
 
@@ -67,8 +85,8 @@ def write_case(folder: Path, name: str, case: Case) -> None:
     count = case.prompt + case.generated
     inputs = torch.randn(1, count, *spec.frame_shape)  # as a prompt, a third of it is clamped
     actions = torch.randint(1, len(weights["action_emb.weight"]), (1, count))
-    sampler = dit.Sampler(weights, spec, case.steps, case.cfg, case.commit)
-    frames = dit.rollout(sampler, inputs, actions, case.prompt)
+    sampler = Sampler(weights, spec, case.steps, case.cfg, case.commit)
+    frames = rollout(sampler, inputs, actions, case.prompt)
     tensors = {
         "inputs": inputs[0].permute(0, 2, 3, 1).contiguous(),
         "frames": frames[0].permute(0, 2, 3, 1).contiguous(),
@@ -84,9 +102,13 @@ def main() -> None:
     data = parser.parse_args().data
     if not (data / "golden").is_dir():
         parser.exit(2, f"error: {data}: there is no golden/ in it; give tests/data\n")
-    write_model(data / "oracle" / "head-66", HEAD_66)
+    # What exists is kept: PyTorch's random numbers may change, and saved states name their weights.
+    for name, spec in MODELS.items():
+        if not (data / "oracle" / name).exists():
+            write_model(data / "oracle" / name, spec)
     for name, case in CASES.items():
-        write_case(data / "oracle", name, case)
+        if not (data / "oracle" / f"{name}.safetensors").exists():
+            write_case(data / "oracle", name, case)
 
 
 if __name__ == "__main__":

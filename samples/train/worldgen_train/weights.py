@@ -10,6 +10,8 @@ from torch import Tensor
 from worldgen_train.dit import STEM, STEM_GROUPS, Weights, head_norm_names
 from worldgen_train.spec import Spec, model_section
 
+INITIAL_DECAY_LOGIT = 4.0  # a state keeps 99.9% of itself a frame
+
 
 def sinusoids(positions: int, dim: int, base: float) -> tuple[Tensor, Tensor]:
     frequencies = torch.exp(-math.log(base) * torch.arange(0, dim, 2) / dim)
@@ -20,7 +22,7 @@ def sinusoids(positions: int, dim: int, base: float) -> tuple[Tensor, Tensor]:
 def initial_weights(spec: Spec, n_actions: int = 4) -> Weights:
     """Untrained weights. The stem has group norms if its width allows."""
     if spec.rope_type == "vid":
-        raise ValueError("untrained weights exist only for rope_type `rope` and `learn`")
+        raise ValueError("untrained weights exist for every rope_type but `vid`")
     d, half, p = spec.d_model, spec.d_model // 2, spec.patch_size
     w = {"registers": torch.randn(1, d) * d**-0.5, "action_emb.weight": torch.randn(n_actions, d)}
 
@@ -45,27 +47,44 @@ def initial_weights(spec: Spec, n_actions: int = 4) -> Weights:
         w[name + "W_O"] = torch.randn(spec.n_heads, spec.d_head, d) * (3 * d) ** -0.5
         w[name + "b_O"] = torch.zeros(d)
 
-    grouped = half % STEM_GROUPS == 0
-    for conv, channels in ((0, spec.in_channels), (3 if grouped else 2, half)):
-        add_layer(f"{STEM}{conv}", half, channels, 5, 5)
-        if grouped:
-            add_norm(f"{STEM}{conv + 2}", half)
-    add_layer("patch.x_embedder", d, half * p * p)
+    def add_retention(name: str) -> None:
+        add_layer(name + "QKVG", 4 * d, d)
+        add_layer(name + "O", d, d)
+        add_layer(name + "decay", spec.n_heads, d)
+        w[name + "decay.bias"] += INITIAL_DECAY_LOGIT
+
+    if spec.stem == "conv":
+        grouped = half % STEM_GROUPS == 0
+        for conv, channels in ((0, spec.in_channels), (3 if grouped else 2, half)):
+            add_layer(f"{STEM}{conv}", half, channels, 5, 5)
+            if grouped:
+                add_norm(f"{STEM}{conv + 2}", half)
+    add_layer("patch.x_embedder", d, (half if spec.stem == "conv" else spec.in_channels) * p * p)
+    if spec.has_position_table:
+        w["patch.positions"] = 0.3 * torch.randn(spec.tokens - 1, d)
     add_norm("norm", d)
     add_layer("unpatch.unpatch", spec.in_channels * p * p, d)
     add_layer("time_emb_mixer", d, d)
     add_layer("modulation.1", 2 * d, d)
-    for b in (f"blocks.{i}." for i in range(spec.n_blocks)):
-        add_attention(b + "selfattn.")
-        add_layer(b + "modulation.1", 6 * d, d)
+    serial = spec.block == "serial"
+    for layer in range(spec.n_blocks):
+        b, retains = f"blocks.{layer}.", layer in spec.retention_layers
+        if retains:
+            add_retention(b + "retention.")
+        else:
+            add_attention(b + "selfattn.")
+        add_layer(b + "modulation.1", (6 if serial else 4) * d, d)
         add_layer(b + "geglu.up_proj", 4 * d, d)
         add_layer(b + "geglu.up_gate", 4 * d, d)
         add_layer(b + "geglu.down", d, 4 * d)
-        for name in ("norm1", "norm2"):
+        for name in ("norm1", "norm2") if serial else ("norm1",):
             add_norm(b + name, d)
-        for name in head_norm_names(spec):
-            add_norm(b + name, spec.d_head, spec.d_head**-0.125)  # logits are unscaled
+        for name in () if retains else head_norm_names(spec):
+            # Either way, logits start with a deviation of d_head ** 0.25.
+            add_norm(b + name, spec.d_head, spec.d_head**-0.125 * spec.logit_scale**-0.5)
     w["time_emb.pe"] = torch.stack(sinusoids(spec.T, d, 1e4), -1).flatten(-2)
+    if not spec.stores_rotation:
+        return w
     sin, cos = sinusoids(spec.n_window * spec.tokens, spec.d_head, spec.C)
     for name, table in (("sins", sin), ("coss", cos)):
         w["rope_seq." + name] = table.repeat_interleave(2, -1)[None, :, None]

@@ -1,0 +1,152 @@
+"""Training clips from recordings: frames.npy with actions.npy, or videos with action files."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional as nn
+
+from worldgen_train.action_files import SUFFIXES, load_array, read_actions
+from worldgen_train.sources import Clips
+from worldgen_train.spec import Spec
+
+VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".gif", ".y4m")
+PIXEL_FORMATS = {1: "gray", 3: "rgb24", 4: "rgba"}
+FRAMES_AT_ONCE = 64
+
+
+@dataclass(frozen=True)
+class Recording:
+    frames: Tensor  # [F, C, H, W] bytes, at the model's size
+    actions: Tensor  # [F]
+
+
+def fitted(path: Path, frames: NDArray[Any], spec: Spec) -> Tensor:
+    """[F, H, W, C], as bytes or in [-1, 1] -> bytes, stretched as worldgen stretches a prompt."""
+    values = torch.from_numpy(frames.astype(np.float32)).permute(0, 3, 1, 2)
+    if frames.dtype != np.uint8:
+        # worldgen's own arrays overshoot a little; bytes stored as floats are far outside.
+        if not values.abs().max() <= 2:
+            raise ValueError(f"{path}: floats must be in [-1, 1]; store 0 to 255 as uint8")
+        values = (values.clamp(-1, 1) + 1) * 127.5
+    size = (spec.height, spec.width)
+    if values.shape[2:] != size:
+        shrinks = values.shape[2] >= spec.height and values.shape[3] >= spec.width
+        values = nn.interpolate(values, size, mode="area" if shrinks else "bilinear")
+    return values.round().to(torch.uint8).contiguous()
+
+
+def check_memory(path: Path, frames: int, spec: Spec) -> None:
+    needed = frames * spec.in_channels * spec.height * spec.width
+    if needed > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2:
+        raise ValueError(
+            f"{path}: the footage comes to over {needed / 1e9:.1f} GB at the model's size, which "
+            "is more than half of this machine's memory; use less of it, or smaller frames"
+        )
+
+
+def read_array(path: Path, actions: Path, spec: Spec, names: Sequence[str]) -> Iterator[Recording]:
+    array = load_array(path)
+    is_picture = array.dtype == np.uint8 or array.dtype.kind == "f"
+    if array.ndim not in (4, 5) or array.shape[-1] != spec.in_channels or not is_picture:
+        raise ValueError(
+            f"{path}: holds {array.dtype} {list(array.shape)}; expected uint8 or floats, as "
+            f"[frames, H, W, {spec.in_channels}] or [clips, frames, H, W, {spec.in_channels}]"
+        )
+    if array.size == 0:
+        raise ValueError(f"{path}: has no frames")
+    check_memory(path, int(np.prod(array.shape[:-3])), spec)
+    ids = read_actions(actions, array.shape[:-3], names).reshape(-1, array.shape[-4])
+    for clip, clip_ids in zip(array if array.ndim == 5 else array[None], ids, strict=True):
+        starts = range(0, len(clip), FRAMES_AT_ONCE)
+        frames = torch.cat([fitted(path, clip[i : i + FRAMES_AT_ONCE], spec) for i in starts])
+        yield Recording(frames, torch.from_numpy(clip_ids))
+
+
+def read_video(path: Path, spec: Spec, frames_before: int) -> Tensor:
+    try:
+        import av
+    except ImportError as error:
+        raise ValueError(f"{path}: reading videos needs PyAV: pip install av") from error
+    if spec.in_channels not in PIXEL_FORMATS:
+        raise ValueError(f"{path}: a video has 1, 3 or 4 channels, not {spec.in_channels}")
+    frames: list[Tensor] = []
+    try:
+        with path.open("rb") as file, av.open(file) as container:
+            for frame in container.decode(video=0) if container.streams.video else ():
+                pixels = frame.to_ndarray(format=PIXEL_FORMATS[spec.in_channels])
+                upright = np.rot90(np.atleast_3d(pixels), round(frame.rotation / 90))
+                frames.append(fitted(path, upright[None], spec))
+                check_memory(path, frames_before + len(frames), spec)
+    except av.FFmpegError as error:
+        raise ValueError(f"{path}: not a video that can be read: {error.strerror}") from error
+    if not frames:
+        raise ValueError(f"{path}: has no frames")
+    return torch.cat(frames)
+
+
+def action_file(files: Sequence[Path], stem: str, of: Path) -> Path:
+    found = [f for f in files if f.stem.lower() == stem.lower() and f.suffix.lower() in SUFFIXES]
+    if len(found) > 1:
+        raise ValueError(f"{of}: both {found[0].name} and {found[1].name} could be its actions")
+    if not found:
+        raise ValueError(f"{of}: has no action file; add {stem} with {' or '.join(SUFFIXES)}")
+    return found[0]
+
+
+def read_recordings(path: Path, spec: Spec, names: Sequence[str]) -> list[Recording]:
+    """`path` is a folder, or one array or video whose actions lie beside it."""
+    if not path.exists():
+        raise ValueError(f"{path}: does not exist")
+    folder = path if path.is_dir() else path.parent
+    files = sorted(f for f in folder.iterdir() if f.is_file() and not f.name.startswith("."))
+    chosen = [f for f in files if f.name.lower() == "frames.npy"]
+    chosen += [f for f in files if f.suffix.lower() in VIDEO_SUFFIXES]
+    if not path.is_dir():
+        chosen = [path]
+    if not chosen:
+        raise ValueError(f"{path}: has neither frames.npy nor videos ({' '.join(VIDEO_SUFFIXES)})")
+    # A missing file is reported before anything is decoded.
+    stems = ["actions" if file.suffix.lower() == ".npy" else file.stem for file in chosen]
+    pairs = [(f, action_file(files, stem, f)) for f, stem in zip(chosen, stems, strict=True)]
+    recordings: list[Recording] = []
+    for file, actions in pairs:
+        if file.suffix.lower() == ".npy":
+            recordings += read_array(file, actions, spec, names)
+        else:
+            frames = read_video(file, spec, sum(len(r.frames) for r in recordings))
+            ids = read_actions(actions, (len(frames),), names)
+            recordings.append(Recording(frames, torch.from_numpy(ids)))
+    return recordings
+
+
+class Footage:
+    """Stays in host memory. A clip never spans two recordings."""
+
+    def __init__(self, recordings: list[Recording], batch: int, frames: int, device: str) -> None:
+        self.batch, self.length, self.device = batch, frames, device
+        self.recordings = [r for r in recordings if len(r.frames) >= frames]
+        self.too_short = len(recordings) - len(self.recordings)
+        if not self.recordings:
+            longest = max(len(r.frames) for r in recordings)
+            raise ValueError(
+                f"a clip has {frames} frames, but the longest recording has {longest}; "
+                "lower --clip-frames"
+            )
+        self.action_count = 1 + max(int(r.actions.max()) for r in recordings)
+        self.starts = torch.tensor([len(r.frames) - frames + 1 for r in self.recordings])
+
+    def sample(self) -> Clips:
+        frames, actions = [], []
+        for index in torch.multinomial(self.starts.double(), self.batch, replacement=True):
+            first = int(torch.randint(int(self.starts[index]), ()))
+            frames.append(self.recordings[index].frames[first : first + self.length])
+            actions.append(self.recordings[index].actions[first : first + self.length])
+        pixels = torch.stack(frames).to(self.device)
+        return Clips(pixels / 127.5 - 1, torch.stack(actions).to(self.device))

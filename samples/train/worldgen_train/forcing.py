@@ -1,0 +1,67 @@
+"""The loss of diffusion forcing: each frame of a clip has a noise level of its own."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as nn
+
+from worldgen_train.clip import predict_clips
+from worldgen_train.dit import Weights
+from worldgen_train.recipes import Recipe
+from worldgen_train.sources import Clips
+
+RECALL_TOLERANCE = 0.3  # of each channel's mean over the recalled pixels
+
+
+def noise_levels(recipe: Recipe, clips: Clips, prefix: Tensor) -> Tensor:
+    shape, device = clips.actions.shape, clips.actions.device
+    t = torch.sigmoid(recipe.noise_centre + 1.2 * torch.randn(shape, device=device))
+    pick = torch.rand(shape, device=device)
+    least, most = recipe.clean_share
+    clean_share = least + (most - least) * torch.rand(shape[0], 1, device=device).square()
+    t = t.masked_fill(pick > 1 - recipe.blind_share, 1.0).masked_fill(pick < clean_share, 0.0)
+    if clips.recalled is not None:
+        # A large flat area shows through all but the heaviest noise, and then needs no memory.
+        heavy = (0.7 + 0.8 * torch.rand(shape, device=device)).clamp(max=1.0)
+        t = torch.where((clips.recalled.amax((2, 3)) > 0) & (pick > 0.1), heavy, t)
+    return t.masked_fill(torch.arange(shape[1], device=device) < prefix, 0.0)
+
+
+def worn(frames: Tensor, wear: float) -> Tensor:
+    """[B, F, C, H, W], each frame damaged by its own amount, and most of them little."""
+    images = frames.flatten(0, 1)
+    blur, fade, tint = wear * torch.rand(3, len(images), 1, 1, 1, device=images.device).square()
+    images = images.lerp(nn.avg_pool2d(images, 3, 1, 1, count_include_pad=False), blur)
+    offsets = torch.randn(*images.shape[:2], 1, 1, device=images.device)
+    return (images * (1 - 0.4 * fade) + 0.2 * tint * offsets).reshape(frames.shape)
+
+
+def recall_counts(recalled: Tensor, error: Tensor, t: Tensor) -> Tensor:
+    """Of the frames of pure noise that need memory: those with the right colour, and all."""
+    area = recalled.sum((2, 3))
+    mean_error = (error * recalled[:, :, None]).sum((3, 4)) / area[..., None].clamp(min=1e-6)
+    asked = (area > 0) & (t == 1)
+    right = asked & (mean_error.abs().amax(-1) < RECALL_TOLERANCE)
+    return torch.stack((right.sum(), asked.sum())).float()
+
+
+def forcing_loss(w: Weights, recipe: Recipe, clips: Clips) -> tuple[Tensor, Tensor]:
+    """The loss, and recall_counts()."""
+    spec, device = recipe.spec, clips.frames.device
+    prefix = torch.randint(spec.prefix_frames + 1, (), device=device)
+    t = noise_levels(recipe, clips, prefix)
+    actions = clips.actions * (torch.rand(t.shape, device=device) >= recipe.action_dropout)
+    given = worn(clips.frames, recipe.wear) if recipe.wear > 0 else clips.frames
+    velocity = given - torch.randn_like(given)
+    noisy = given - t[..., None, None, None] * velocity
+    # A CUDA graph must redo the casts of the weights at every step, so autocast keeps none.
+    with torch.autocast(device.type, torch.bfloat16, device.type == "cuda", cache_enabled=False):
+        output = predict_clips(w, spec, noisy, actions, t, prefix)
+    if spec.prediction == "velocity":
+        error, weight = output.float() - velocity, t.square().clamp(max=0.5)
+    else:
+        error, weight = output.float() - clips.frames, (t > 0).float()
+    squares, counts = error.square().mean(2), torch.zeros(2, device=device)
+    if clips.recalled is not None:
+        squares = squares * (1 + recipe.recall_weight * clips.recalled)
+        counts = recall_counts(clips.recalled, error.detach(), t)
+    return (squares.mean((2, 3)) * weight).mean(), counts  # a clean frame is context only

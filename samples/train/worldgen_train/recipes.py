@@ -1,0 +1,100 @@
+"""How each sample model is trained, and a starting point for other footage."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from worldgen_train import room
+from worldgen_train.sources import PongGame, RoomGame, Source
+from worldgen_train.spec import Spec
+
+
+@dataclass(frozen=True)
+class Recipe:
+    spec: Spec
+    game: Callable[[Spec, int, int, str], Source] | None = None
+    sections: dict[str, Any] = field(default_factory=dict)  # of the config, beside `model:`
+    steps: int = 10_000
+    batch: int = 32
+    clip_frames: int = 30
+    matrix_rate: float = 0.012  # Muon's, for the blocks' matrices
+    other_rate: float = 1.2e-3  # AdamW's, for the rest
+    # Noise levels are logit-normal, but some frames are clean, as prompts are, and some are pure
+    # noise, where sampling starts.
+    noise_centre: float = 0.4
+    clean_share: tuple[float, float] = (0.0, 0.75)  # the range over clips
+    blind_share: float = 0.15
+    action_dropout: float = 0.12  # to action 0, for guidance
+    recall_weight: float = 0.0  # extra, of Clips.recalled
+    # How much the inputs are blurred, faded and tinted, as a rollout's own frames may be. The model
+    # learns to undo that, so its errors do not pile up.
+    wear: float = 0.0
+
+
+PONG = Recipe(
+    Spec(width=32, height=32, patch_size=4, d_model=192, n_heads=6, n_blocks=6),
+    PongGame,
+    {
+        "actions": {
+            "names": ["unknown", "stay", "up", "down"],
+            "keys": {"ArrowUp": "up", "KeyW": "up", "ArrowDown": "down", "KeyS": "down"},
+            "default": "stay*6, up*16, stay*4, down*18, stay*4, up*13, stay",
+        }
+    },
+)
+
+# A patch has more values than a token, which so could not carry the noise in a velocity.
+LARGE_PATCHES = Spec(
+    width=64,
+    height=64,
+    patch_size=8,
+    d_model=128,
+    n_heads=4,
+    n_blocks=6,
+    n_window=8,
+    stem="linear",
+    prediction="frame",
+    scale_logits=True,
+)
+
+ROOM = Recipe(
+    replace(LARGE_PATCHES, retention_layers=(2, 4)),
+    RoomGame,
+    {
+        "sampling": {"steps": 8, "commit": "clean"},
+        "output": {"fps": 5},
+        "actions": {
+            "names": list(room.ACTIONS),
+            "keys": {
+                **{"ArrowLeft": "left", "ArrowRight": "right", "KeyA": "left", "KeyD": "right"},
+                **{"ArrowUp": "forward", "ArrowDown": "back", "KeyW": "forward", "KeyS": "back"},
+            },
+            "default": "stay*2, right*12, forward, stay*20, back*2, stay*20, forward, left*12, stay",
+        },
+    },
+    steps=4000,
+    batch=8,
+    clip_frames=80,
+    other_rate=3e-3,
+    noise_centre=1.2,
+    clean_share=(0.5, 0.8),
+    blind_share=0.2,
+    action_dropout=0.0,
+    recall_weight=3.0,
+    wear=1.0,
+)
+
+FOOTAGE = Recipe(
+    replace(LARGE_PATCHES, d_model=256, n_heads=8, n_window=16),
+    sections={"sampling": {"steps": 4, "commit": "clean"}},
+    batch=16,
+    clip_frames=16,
+    action_dropout=0.0,  # in a user's footage, action 0 may be a real one
+)
+
+RECIPES = {
+    "pong": PONG,
+    "room": ROOM,
+    "room-twin": replace(ROOM, spec=LARGE_PATCHES),
+    "footage": FOOTAGE,
+}

@@ -1,0 +1,64 @@
+"""Where training clips come from: the interface, and the built-in games."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from worldgen_train import pong, room
+from worldgen_train.spec import Spec
+
+EPISODES_PER_CLIP = 12_500  # played in advance, for each clip of a batch
+
+
+@dataclass(frozen=True)
+class Clips:
+    frames: Tensor  # [B, F, C, H, W] in [-1, 1]
+    actions: Tensor  # [B, F]
+    # [B, F, H, W] in [0, 1]: pixels that only a memory beyond the window can predict.
+    recalled: Tensor | None = None
+
+
+class Source(Protocol):
+    action_count: int
+
+    def sample(self) -> Clips:
+        """A batch on the training device, drawn with PyTorch's random numbers."""
+        ...
+
+
+class PongGame:
+    action_count = 4
+
+    def __init__(self, spec: Spec, batch: int, frames: int, device: str) -> None:
+        if spec.frame_shape != (3, pong.SIZE, pong.SIZE):
+            raise ValueError(f"Pong needs width and height {pong.SIZE}, and in_channels 3")
+        self.batch = batch
+        self.states, self.actions = pong.simulate(EPISODES_PER_CLIP * batch, frames, device)
+
+    def sample(self) -> Clips:
+        rows = torch.randint(len(self.states), (self.batch,), device=self.states.device)
+        return Clips(pong.draw(self.states[rows]), self.actions[rows])
+
+
+class RoomGame:
+    action_count = len(room.ACTIONS)
+    LEAST_SHARE = 0.03  # of the picture; a thinner sliver of a wall does not count as seen
+
+    def __init__(self, spec: Spec, batch: int, frames: int, device: str) -> None:
+        if spec.in_channels != 3:
+            raise ValueError("the room needs in_channels 3")
+        self.batch, self.window = batch, spec.n_window
+        self.views = room.Views.trace(spec.height, spec.width, device)
+        self.palette = room.PALETTE.to(device)
+        self.poses, self.actions = room.simulate(EPISODES_PER_CLIP * batch, frames, device)
+
+    def sample(self) -> Clips:
+        device = self.poses.device
+        rows = torch.randint(len(self.poses), (self.batch,), device=device)
+        colours = torch.randint(len(self.palette), (self.batch, room.WALLS), device=device)
+        poses = self.poses[rows]
+        back = room.returns(self.views.shares[poses] >= self.LEAST_SHARE, self.window - 1)
+        recalled = (self.views.paint[poses] * back[..., None, None]).sum(2)
+        return Clips(self.views.draw(poses, self.palette[colours]), self.actions[rows], recalled)

@@ -1,0 +1,195 @@
+"""Trains a world model by diffusion forcing, and writes a config and weights for worldgen."""
+
+import argparse
+import math
+import re
+import sys
+import zlib
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+import yaml
+
+from worldgen_train.baseline import keep_freed_memory, positive
+from worldgen_train.files import write_gif
+from worldgen_train.footage import Footage, read_recordings
+from worldgen_train.learner import Learner
+from worldgen_train.loop import Budget, train
+from worldgen_train.recipes import RECIPES, Recipe
+from worldgen_train.run_folder import CONFIG, SAMPLE, RunFolder
+from worldgen_train.sampler import Sampler, rollout
+from worldgen_train.sources import Source
+from worldgen_train.spec import Spec
+from worldgen_train.weights import initial_weights
+
+
+def above_zero(text: str) -> float:
+    if not 0 < float(text) < math.inf:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number above 0")
+    return float(text)
+
+
+def model_entry(text: str) -> tuple[str, Any]:
+    key, equals, value = text.partition("=")
+    try:
+        if equals:
+            return key.strip(), yaml.safe_load(value)
+    except yaml.YAMLError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not KEY=VALUE, such as n_blocks=4")
+
+
+def action_names(text: str) -> list[str]:
+    names = [name.strip() for name in text.split(",")]
+    for name in names:
+        if not re.fullmatch(r"[^\W\d][\w-]*", name) or name.lower() == "action":
+            raise argparse.ArgumentTypeError(f"{name!r} cannot name an action")
+    if len({name.lower() for name in names}) < len(names):
+        raise argparse.ArgumentTypeError(f"{text!r} has a name twice")
+    return names
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="worldgen-train", description=__doc__)
+    add = parser.add_argument
+    add("--recipe", type=str.lower, choices=RECIPES, help="default with --data: footage")
+    add("--data", type=Path, metavar="PATH", help="frames.npy and actions.npy, or videos")
+    add("--action-names", type=action_names, metavar="A,B,...", help="of --data's ids, from 0")
+    add("-o", "--output", type=Path, metavar="DIR", required=True, help="a run there is resumed")
+    add("--config", type=Path, metavar="FILE", help="its model in place of the recipe's")
+    add(
+        "--set",
+        type=model_entry,
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="a key of the model; may be repeated",
+    )
+    add("--steps", type=positive, metavar="N", help="default without --seconds: the recipe's")
+    add("--seconds", type=above_zero, metavar="S", help="of training; the schedule fits itself in")
+    add("--batch", type=positive, metavar="B", help="clips a step")
+    add("--clip-frames", type=positive, metavar="F", help="frames a clip")
+    add("--rate", type=above_zero, default=1.0, metavar="R", help="multiplies the learning rates")
+    add("--seed", type=int, default=0)
+    add("--device", choices=("auto", "cpu", "cuda"), default="auto")
+    add("--no-graph", action="store_true", help="do not capture the step as a CUDA graph")
+    add("--save-every", type=above_zero, default=60.0, metavar="S", help="seconds (default 60)")
+    add("--sample-frames", type=int, default=64, metavar="N", help="at most; 0 for no sample")
+    return parser
+
+
+def chosen_recipe(args: argparse.Namespace) -> Recipe:
+    recipe = RECIPES[args.recipe or "footage"]
+    if recipe.game is None and args.data is None:
+        raise ValueError("give --data PATH, or a built-in game with --recipe pong or room")
+    if args.action_names and args.data is None:
+        raise ValueError("--action-names needs --data")
+    if not 0 <= args.seed < 2**63:
+        raise ValueError(f"--seed is {args.seed}; it must be 0 to 2^63 - 1")
+    spec = (Spec.read(args.config) if args.config else recipe.spec).changed(dict(args.set))
+    if spec.rope_type == "vid":
+        raise ValueError("rope_type vid can be run, but not trained")
+    sections = dict(recipe.sections)
+    if args.data is not None:
+        sections.pop("actions", None)
+    if args.action_names:
+        sections["actions"] = {"names": args.action_names}
+    # Retention has nothing to learn from clips that the window covers.
+    enough = spec.n_window * (4 if spec.retention_layers or spec.sink_frames else 1)
+    frames = args.clip_frames or max(recipe.clip_frames, enough)
+    if frames <= spec.prefix_frames:
+        raise ValueError(f"--clip-frames must be above prefix_frames, {spec.prefix_frames}")
+    return replace(
+        recipe,
+        spec=spec,
+        sections=sections,
+        batch=args.batch or recipe.batch,
+        clip_frames=frames,
+        matrix_rate=args.rate * recipe.matrix_rate,
+        other_rate=args.rate * recipe.other_rate,
+    )
+
+
+def chosen_device(name: str) -> str:
+    if name == "cuda" and not torch.cuda.is_available():
+        raise ValueError("PyTorch finds no CUDA device; use --device cpu")
+    return "cuda" if name != "cpu" and torch.cuda.is_available() else "cpu"
+
+
+def open_source(args: argparse.Namespace, recipe: Recipe, device: str) -> tuple[Source, str]:
+    """The clips, and what identifies them."""
+    if args.data is None and recipe.game is not None:
+        return recipe.game(recipe.spec, recipe.batch, recipe.clip_frames, device), "game"
+    names = args.action_names or []
+    recordings = read_recordings(args.data, recipe.spec, names)
+    footage = Footage(recordings, recipe.batch, recipe.clip_frames, device)
+    if footage.too_short:
+        print(f"warning: {footage.too_short} recordings are shorter than a clip", file=sys.stderr)
+    if names and footage.action_count > len(names):
+        raise ValueError(f"--action-names has no name for action {footage.action_count - 1}")
+    footage.action_count = max(footage.action_count, len(names))
+    checksum = 0
+    for recording in recordings:
+        checksum = zlib.crc32(recording.actions.numpy().tobytes(), checksum)
+    return footage, f"footage {checksum:08x} of {footage.action_count} actions"
+
+
+def write_sample(path: Path, learner: Learner, source: Source, most_frames: int) -> None:
+    """A true clip, beside what the model makes of its first frame and its actions."""
+    recipe, clips = learner.recipe, source.sample()
+    frames, actions = clips.frames[:1, :most_frames], clips.actions[:1, :most_frames]
+    inputs = torch.cat((frames[:, :1], torch.randn_like(frames[:, 1:])), 1)
+    sampling = recipe.sections.get("sampling", {})
+    commit = sampling.get("commit", "last-step")
+    sampler = Sampler(learner.weights, recipe.spec, sampling.get("steps", 4), commit=commit)
+    both = torch.cat((frames, rollout(sampler, inputs, actions, prompt=1)))
+    fps = recipe.sections.get("output", {}).get("fps", 30)
+    write_gif(path, list(both.permute(0, 1, 3, 4, 2).cpu().numpy()), fps, ("true", "model"))
+
+
+def run(args: argparse.Namespace) -> int:
+    recipe, device = chosen_recipe(args), chosen_device(args.device)
+    keep_freed_memory()
+    if device == "cuda":
+        torch.set_float32_matmul_precision("high")
+    torch.manual_seed(args.seed)
+    source, data = open_source(args, recipe, device)
+    settings = {"recipe": args.recipe or "footage", "data": data, "seed": args.seed}
+    weights = initial_weights(recipe.spec, source.action_count)
+    learner = Learner(weights, recipe, device, use_graph=device == "cuda" and not args.no_graph)
+    print(
+        f"training {sum(tensor.numel() for tensor in learner.learned):,} parameters on {device}, "
+        f"{recipe.batch} clips of {recipe.clip_frames} frames a step",
+        file=sys.stderr,
+    )
+    steps = args.steps or (math.inf if args.seconds else recipe.steps)
+    budget = Budget(steps, args.seconds or math.inf)
+    with RunFolder(args.output, settings | vars(recipe.spec)) as folder:
+        stop = train(learner, source, folder, budget, args.save_every)
+    if stop:
+        print("interrupted; the same command resumes", file=sys.stderr)
+        return 128 + stop
+    if args.sample_frames > 0:
+        write_sample(args.output / SAMPLE, learner, source, args.sample_frames)
+    print(f"try: worldgen --config {args.output / CONFIG} --frames 300", file=sys.stderr)
+    return 0
+
+
+def main() -> None:
+    parser = make_parser()
+    try:
+        sys.exit(run(parser.parse_args()))
+    except (OSError, ValueError) as error:
+        parser.exit(2, f"error: {error}\n")
+    except FloatingPointError as error:
+        parser.exit(1, f"error: {error}; the last saved files are kept. Try a lower --rate.\n")
+    except torch.OutOfMemoryError:
+        parser.exit(1, "error: the GPU is out of memory; lower --batch or --clip-frames\n")
+    except KeyboardInterrupt:
+        parser.exit(130, "interrupted\n")
+
+
+if __name__ == "__main__":
+    main()
