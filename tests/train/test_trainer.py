@@ -13,11 +13,12 @@ import torch
 from PIL import Image
 from program import ROOT, contents, run
 from torch.utils._python_dispatch import TorchDispatchMode
+from worldgen_train.forcing import starting_weights
 from worldgen_train.learner import Learner
 from worldgen_train.recipes import RECIPES
 from worldgen_train.sampler import Sampler, rollout
 from worldgen_train.spec import Spec
-from worldgen_train.weights import initial_weights, load_weights
+from worldgen_train.weights import load_weights
 
 
 def sets(entries):
@@ -148,8 +149,9 @@ class HostTraffic(TorchDispatchMode):
 def test_a_step_has_nothing_that_a_cuda_graph_cannot_capture(options):
     spec = RECIPES["room"].spec.changed({"width": 8, "height": 8, "d_model": 16, **options})
     recipe = replace(RECIPES["room"], spec=spec)
-    clips = recipe.game(spec, 1, 20, "cpu").sample()
-    learner = Learner(initial_weights(spec, 5), recipe, "cpu", use_graph=False)
+    game = recipe.game(spec, 1, 20, "cpu")
+    clips = game.sample()
+    learner = Learner(starting_weights(recipe, game), recipe, "cpu", use_graph=False)
     learner.step(clips, 1.0)
     with HostTraffic() as traffic:
         learner.step(clips, 1.0)

@@ -87,10 +87,11 @@ def only_distance_matters(spec: Spec) -> bool:
 
 def predict_clips(
     w: Weights, spec: Spec, frames: Tensor, actions: Tensor, t: Tensor, prefix: Tensor
-) -> Tensor:
+) -> tuple[Tensor, Tensor]:
     """Frames [B, F, C, H, W] with actions and noise levels [B, F] -> the model's outputs.
 
-    The first `prefix` frames, a scalar, see one another.
+    The first `prefix` frames, a scalar, see one another. The second result is the tokens
+    [B, F, tokens, d_model] that enter the last block.
     """
     count = frames.shape[1]
     c = dit.condition(w, spec, actions, t)
@@ -101,8 +102,9 @@ def predict_clips(
     attend = plan(w, spec, count, prefix, dtype)
     x, c = x.float(), c.to(dtype)
     for layer, b in enumerate(dit.block_weights(w, spec)):
+        entering = x
         if layer in spec.retention_layers:
             x = dit.retention_block(b, spec, x, c, None)[0]
         else:
             x = dit.block(b, spec, x, c, partial(attend, b))
-    return dit.unembed(w, spec, x, c)
+    return dit.unembed(w, spec, x, c), entering

@@ -129,6 +129,8 @@ def read_recordings(path: Path, spec: Spec, names: Sequence[str]) -> list[Record
 class Footage:
     """Stays in host memory. A clip never spans two recordings."""
 
+    fact_count = 0
+
     def __init__(self, recordings: list[Recording], batch: int, frames: int, device: str) -> None:
         self.batch, self.length, self.device = batch, frames, device
         self.recordings = [r for r in recordings if len(r.frames) >= frames]

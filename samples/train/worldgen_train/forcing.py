@@ -6,10 +6,34 @@ from torch.nn import functional as nn
 
 from worldgen_train.clip import predict_clips
 from worldgen_train.dit import Weights
+from worldgen_train.positions import computed_tables
 from worldgen_train.recipes import Recipe
-from worldgen_train.sources import Clips
+from worldgen_train.sources import Clips, Source
+from worldgen_train.spec import Spec
+from worldgen_train.weights import initial_weights
 
+PROBE = "probe"  # [facts, d_model], among the weights while training
 RECALL_TOLERANCE = 0.3  # of each channel's mean over the recalled pixels
+
+
+def favour_recent_frames(weights: Weights, spec: Spec) -> None:
+    """Queries and keys that share a bias score by distance alone, in pairs that turn slowly."""
+    if spec.model_id != "dit" or spec.rope_type not in ("rope", "neox"):
+        return
+    sin, cos = (t[1, 0].double() for t in computed_tables(spec, 2, torch.device("cpu")))
+    turn = torch.atan2(sin, cos) * spec.tokens  # radians a frame
+    bias = ((turn > 0.2) & (turn < 1.0)).float().repeat(2 * spec.n_heads)
+    for name, tensor in weights.items():
+        if name.endswith("selfattn.QKV.bias"):
+            tensor[: len(bias)] = bias
+
+
+def starting_weights(recipe: Recipe, source: Source) -> Weights:
+    weights = initial_weights(recipe.spec, source.action_count)
+    favour_recent_frames(weights, recipe.spec)
+    if source.fact_count > 0:
+        weights[PROBE] = 0.02 * torch.randn(source.fact_count, recipe.spec.d_model)
+    return weights
 
 
 def noise_levels(recipe: Recipe, clips: Clips, prefix: Tensor) -> Tensor:
@@ -55,7 +79,7 @@ def forcing_loss(w: Weights, recipe: Recipe, clips: Clips) -> tuple[Tensor, Tens
     noisy = given - t[..., None, None, None] * velocity
     # A CUDA graph must redo the casts of the weights at every step, so autocast keeps none.
     with torch.autocast(device.type, torch.bfloat16, device.type == "cuda", cache_enabled=False):
-        output = predict_clips(w, spec, noisy, actions, t, prefix)
+        output, tokens = predict_clips(w, spec, noisy, actions, t, prefix)
     if spec.prediction == "velocity":
         error, weight = output.float() - velocity, t.square().clamp(max=0.5)
     else:
@@ -64,4 +88,8 @@ def forcing_loss(w: Weights, recipe: Recipe, clips: Clips) -> tuple[Tensor, Tens
     if clips.recalled is not None:
         squares = squares * (1 + recipe.recall_weight * clips.recalled)
         counts = recall_counts(clips.recalled, error.detach(), t)
-    return (squares.mean((2, 3)) * weight).mean(), counts  # a clean frame is context only
+    loss = (squares.mean((2, 3)) * weight).mean()  # a clean frame is context only
+    if clips.facts is not None:
+        read = nn.linear(nn.rms_norm(tokens, tokens.shape[-1:]), w[PROBE])
+        loss = loss + recipe.fact_weight * (read - clips.facts[:, :, None]).square().mean()
+    return loss, counts

@@ -94,6 +94,7 @@ class Learner:
         )
         # Sums since take_totals(): steps, loss, and the two recall counts.
         self.totals = torch.zeros(4, device=device)
+        self.stream = torch.cuda.Stream() if use_graph else None
         self.eager_steps = 0
         self.captured: tuple[torch.cuda.CUDAGraph, Clips] | None = None
 
@@ -144,7 +145,7 @@ class Learner:
     def _warm_up(self, clips: Clips) -> None:
         """Capture needs the first steps to run away from the default stream."""
         torch.cuda.synchronize()
-        with torch.cuda.stream(torch.cuda.Stream()):
+        with torch.cuda.stream(self.stream):
             self._learn(clips)
         torch.cuda.synchronize()
         self.eager_steps += 1
@@ -153,7 +154,7 @@ class Learner:
         if self.captured is None:
             inputs = Clips(*(None if x is None else x.clone() for x in vars(clips).values()))
             graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(graph):
+            with torch.cuda.graph(graph, stream=self.stream):
                 self._learn(inputs)
             self.captured = graph, inputs
         graph, inputs = self.captured

@@ -8,6 +8,8 @@ from torch.nn import functional as nn
 
 from worldgen_train.spec import Spec
 
+HIDDEN = -3e4  # finite, so that a fused kernel meets no NaN in a tile that is wholly masked
+
 
 def computed_tables(spec: Spec, rows: int, device: torch.device) -> tuple[Tensor, Tensor]:
     """(sin, cos) of exact sinusoids, each [rows, 1, d_head]. Features past rope_dim do not turn."""
@@ -57,7 +59,7 @@ def alibi_slopes(heads: int, device: torch.device | None = None) -> Tensor:
 def frame_bias(spec: Spec, distance: Tensor, visible: Tensor, dtype: torch.dtype) -> Tensor:
     """[N, query frames, key frames] -> [heads, N, query tokens, key tokens], to add to logits."""
     slopes = alibi_slopes(spec.n_heads, distance.device) * (spec.rope_type == "alibi")
-    bias = (-slopes[:, None, None, None] * distance.abs()).masked_fill(~visible, -math.inf)
+    bias = (-slopes[:, None, None, None] * distance.abs()).masked_fill(~visible, HIDDEN)
     heads, count, queries, keys = bias.shape
     spread = bias.to(dtype)[:, :, :, None, :, None].expand(-1, -1, -1, spec.tokens, -1, spec.tokens)
     return spread.reshape(heads, count, queries * spec.tokens, keys * spec.tokens).contiguous()

@@ -26,8 +26,11 @@ class Recipe:
     blind_share: float = 0.15
     action_dropout: float = 0.12  # to action 0, for guidance
     recall_weight: float = 0.0  # extra, of Clips.recalled
-    # How much the inputs are blurred, faded and tinted, as a rollout's own frames may be. The model
-    # learns to undo that, so its errors do not pile up.
+    # Of a linear probe that reads Clips.facts from every token. Returning walls are rare, and this
+    # asks for memory in each frame. The probe is not part of the model.
+    fact_weight: float = 0.0
+    # How much the inputs are blurred, faded and tinted, as a rollout's own frames may be. The
+    # model learns to undo that, so its errors do not pile up.
     wear: float = 0.0
 
 
@@ -43,7 +46,7 @@ PONG = Recipe(
     },
 )
 
-# A patch has more values than a token, which so could not carry the noise in a velocity.
+# A patch has more values than a token, so tokens could not carry the noise in a velocity.
 LARGE_PATCHES = Spec(
     width=64,
     height=64,
@@ -74,13 +77,14 @@ ROOM = Recipe(
     },
     steps=4000,
     batch=8,
-    clip_frames=80,
+    clip_frames=64,
     other_rate=3e-3,
     noise_centre=1.2,
     clean_share=(0.5, 0.8),
     blind_share=0.2,
     action_dropout=0.0,
-    recall_weight=3.0,
+    recall_weight=5.0,
+    fact_weight=0.1,
     wear=1.0,
 )
 

@@ -19,8 +19,10 @@ REACH = 1  # of the grid, in steps from the centre
 SIDE = 2 * REACH + 1
 POSES = SIDE * SIDE * HEADINGS
 START = (REACH * SIDE + REACH) * HEADINGS  # the centre, facing wall 0
-HALF_WIDTH, HALF_HEIGHT = 3.25, 2.0  # in steps
-CEILING, FLOOR = (-0.15, -0.05, 0.1), (0.0, -0.15, -0.3)
+HALF_WIDTH, HALF_HEIGHT = 3.25, 1.5  # in steps
+# Both change in hue across the room, so that any part of a view tells the pose.
+CEILING, FLOOR = 0.35, -0.35
+HUE_BY_X, HUE_BY_Y = (0.17, -0.17, 0.0), (0.0, 0.0, 0.17)
 # The corners of a cube, so that each channel of a wall is high or low.
 PALETTE = 0.55 * torch.tensor([[r, g, b] for r in (-1, 1) for g in (-1, 1) for b in (-1, 1)])
 
@@ -43,14 +45,14 @@ def moves() -> Tensor:
 
 def is_marked(wall: Tensor, across: Tensor, up: Tensor) -> Tensor:
     """An emblem in the middle of each wall, and a stripe along its top or bottom."""
-    u, v = across.abs(), up.abs()
+    u, v = across.abs() / 0.8, up.abs() / 0.8
     disc, diamond = u * u + v * v < 1.0, u + v < 1.2
     cross = (torch.minimum(u, v) < 0.35) & (torch.maximum(u, v) < 1.1)
     bars = (u > 0.35) & (u < 1.0) & (v < 1.0)
     emblem = torch.where(
         wall < 2, torch.where(wall == 0, disc, cross), torch.where(wall == 2, bars, diamond)
     )
-    return emblem | (torch.where(wall < 2, up, -up) > 1.5)
+    return emblem | (torch.where(wall < 2, up, -up) > 1.15)
 
 
 @dataclass(frozen=True)
@@ -78,9 +80,11 @@ class Views:
             return nn.avg_pool2d(rays.float(), 2)
 
         fixed = pixels(marked * (1 - 2 * (wall % 2)))[:, None]  # white and black in turn
-        for side, colour in ((up > 0, CEILING), (up < 0, FLOOR)):
-            rgb = torch.tensor(colour, device=device)[:, None, None]
-            fixed = fixed + pixels(side & ~on_wall)[:, None] * rgb
+        reach = (HALF_HEIGHT / rise.abs()).clamp(max=4 * HALF_WIDTH)  # to the ceiling or floor
+        fixed = fixed + pixels(~on_wall * torch.where(up > 0, CEILING, FLOOR))[:, None]
+        for place, hue in ((x + reach * dx, HUE_BY_X), (y + reach * dy, HUE_BY_Y)):
+            rgb = torch.tensor(hue, device=device)[:, None, None]
+            fixed = fixed + pixels(~on_wall * place)[:, None] * rgb
         walls = [on_wall & (wall == index) for index in range(WALLS)]
         return cls(
             fixed,

@@ -13,6 +13,7 @@ from safetensors.torch import save
 
 from worldgen_train.dit import Weights
 from worldgen_train.files import replacing
+from worldgen_train.forcing import PROBE
 from worldgen_train.learner import Learner
 from worldgen_train.recipes import Recipe
 
@@ -101,6 +102,7 @@ def write_model(folder: Path, recipe: Recipe, weights: Weights) -> None:
     stored = {
         name: (tensor if name.startswith("rope_seq.") else tensor.bfloat16()).detach().cpu()
         for name, tensor in weights.items()
+        if name != PROBE
     }
     with replacing(folder / WEIGHTS) as staging:
         staging.write_bytes(save({name: tensor.contiguous() for name, tensor in stored.items()}))

@@ -18,10 +18,13 @@ class Clips:
     actions: Tensor  # [B, F]
     # [B, F, H, W] in [0, 1]: pixels that only a memory beyond the window can predict.
     recalled: Tensor | None = None
+    # [B, F, facts]: what the model should know at each frame, whether or not the frame shows it.
+    facts: Tensor | None = None
 
 
 class Source(Protocol):
     action_count: int
+    fact_count: int
 
     def sample(self) -> Clips:
         """A batch on the training device, drawn with PyTorch's random numbers."""
@@ -29,7 +32,7 @@ class Source(Protocol):
 
 
 class PongGame:
-    action_count = 4
+    action_count, fact_count = 4, 0
 
     def __init__(self, spec: Spec, batch: int, frames: int, device: str) -> None:
         if spec.frame_shape != (3, pong.SIZE, pong.SIZE):
@@ -44,6 +47,7 @@ class PongGame:
 
 class RoomGame:
     action_count = len(room.ACTIONS)
+    fact_count = 3 * room.WALLS + 4  # each wall's colour once it has been seen, and the pose
     LEAST_SHARE = 0.03  # of the picture; a thinner sliver of a wall does not count as seen
 
     def __init__(self, spec: Spec, batch: int, frames: int, device: str) -> None:
@@ -52,13 +56,20 @@ class RoomGame:
         self.batch, self.window = batch, spec.n_window
         self.views = room.Views.trace(spec.height, spec.width, device)
         self.palette = room.PALETTE.to(device)
+        x, y, heading = room.all_poses()
+        angle = heading * (2 * torch.pi / room.HEADINGS)
+        self.pose_facts = torch.stack((x, y, angle.sin(), angle.cos()), 1).to(device)
         self.poses, self.actions = room.simulate(EPISODES_PER_CLIP * batch, frames, device)
 
     def sample(self) -> Clips:
         device = self.poses.device
         rows = torch.randint(len(self.poses), (self.batch,), device=device)
         colours = torch.randint(len(self.palette), (self.batch, room.WALLS), device=device)
-        poses = self.poses[rows]
-        back = room.returns(self.views.shares[poses] >= self.LEAST_SHARE, self.window - 1)
+        poses, paints = self.poses[rows], self.palette[colours]
+        in_view = self.views.shares[poses] >= self.LEAST_SHARE
+        back = room.returns(in_view, self.window - 1)
         recalled = (self.views.paint[poses] * back[..., None, None]).sum(2)
-        return Clips(self.views.draw(poses, self.palette[colours]), self.actions[rows], recalled)
+        seen_before = in_view.cumsum(1) > in_view.long()
+        known = (seen_before[..., None] * paints[:, None].sign()).flatten(2)
+        facts = torch.cat((known, self.pose_facts[poses]), -1)
+        return Clips(self.views.draw(poses, paints), self.actions[rows], recalled, facts)

@@ -15,6 +15,7 @@ import yaml
 from worldgen_train.baseline import keep_freed_memory, positive
 from worldgen_train.files import write_gif
 from worldgen_train.footage import Footage, read_recordings
+from worldgen_train.forcing import starting_weights
 from worldgen_train.learner import Learner
 from worldgen_train.loop import Budget, train
 from worldgen_train.recipes import RECIPES, Recipe
@@ -22,7 +23,6 @@ from worldgen_train.run_folder import CONFIG, SAMPLE, RunFolder
 from worldgen_train.sampler import Sampler, rollout
 from worldgen_train.sources import Source
 from worldgen_train.spec import Spec
-from worldgen_train.weights import initial_weights
 
 
 def above_zero(text: str) -> float:
@@ -157,7 +157,7 @@ def run(args: argparse.Namespace) -> int:
     torch.manual_seed(args.seed)
     source, data = open_source(args, recipe, device)
     settings = {"recipe": args.recipe or "footage", "data": data, "seed": args.seed}
-    weights = initial_weights(recipe.spec, source.action_count)
+    weights = starting_weights(recipe, source)
     learner = Learner(weights, recipe, device, use_graph=device == "cuda" and not args.no_graph)
     print(
         f"training {sum(tensor.numel() for tensor in learner.learned):,} parameters on {device}, "
