@@ -187,12 +187,17 @@ TEST_CASE("config: unknown keys warn, and wrong values are refused by place") {
              {"", "is not a config"}}) {
     check_refused([&] { config_from(test.first); }, test.second);
   }
-  for (const auto& test : Cases{{"{names: [a, b, c, d, e]}", "the model has 4 actions"},
-                                {"{keys: {KeyA: 4}}", "actions.keys: there is no action 4"},
+  for (const auto& test : Cases{{"{keys: {KeyA: 4}}", "actions.keys: there is no action 4"},
                                 {"{default: 4}", "actions.default: there is no action 4"}}) {
     const Config more = config_from(kModel + "actions: " + test.first);
     check_refused([&] { LoadedModel(more, {{}, {}, true}); }, test.second);
   }
+  // Random weights have an action for each name, but a checkpoint decides for itself.
+  const Config five = config_from(kModel + "actions: {names: [a, b, c, d, e]}");
+  CHECK(LoadedModel(five, {{}, {}, true}).action_space().count == 5);
+  Config pong = read_config("configs/pong.yaml");
+  pong.actions.names = five.actions.names;
+  check_refused([&] { LoadedModel(pong, {}); }, "the model has 4 actions");
 }
 
 TEST_CASE("config: the bundled ones are clean") {
