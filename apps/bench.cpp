@@ -152,7 +152,8 @@ Measurement measure(Engine& engine, Workload& workload, const Sampling& sampling
   const Cost cost = engine.step_cost(sampling);
   const double element_bytes = engine.device().dtype == "fp32" ? 4 : 2;
   result.flops = cost.flops * batch;
-  result.bytes = cost.weight_elements * engine.device().weight_bytes + cost.cache_elements * batch * element_bytes;
+  result.bytes = cost.weight_elements * engine.device().weight_bytes +
+                 cost.cache_elements * batch * element_bytes;
   result.memory = engine.memory();
   result.host_peak = peak_resident_bytes();
   return result;

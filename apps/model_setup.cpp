@@ -36,7 +36,8 @@ std::unique_ptr<Backend> gpu_backend(const Program& program, const std::string& 
   if (colon != std::string::npos) {
     return gpu::make_backend(program, std::stoi(device.substr(colon + 1)), precision);
   }
-  return gpu::make_backend(program, local_rank == 0 ? 0 : local_rank % gpu::device_count(), precision);
+  return gpu::make_backend(program, local_rank == 0 ? 0 : local_rank % gpu::device_count(),
+                           precision);
 }
 
 void check_dtype(const std::string& device, const std::optional<std::string>& dtype) {
@@ -88,7 +89,8 @@ std::unique_ptr<Engine> make_engine(const io::LoadedModel& model, const DeviceOp
     reason = "; only the CPU has fp32";
   } else if (device != "cpu") {
     try {
-      backend = gpu_backend(program, device, local_rank, options.dtype == "fp8" ? gpu::Precision::kFp8 : gpu::Precision::kBf16);
+      backend = gpu_backend(program, device, local_rank,
+                            options.dtype == "fp8" ? gpu::Precision::kFp8 : gpu::Precision::kBf16);
     } catch (const gpu::Unavailable& error) {
       if (device != "auto") throw InputError(fmt::format("--device {}: {}", device, error.what()));
       if (options.dtype) {

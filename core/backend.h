@@ -82,9 +82,9 @@ struct MemoryUse {
 };
 
 struct DeviceInfo {
-  std::string id;     // "cpu", "cuda:0"
-  std::string name;   // the processor or card
-  std::string dtype;  // "fp32", "bf16", "fp8"
+  std::string id;           // "cpu", "cuda:0"
+  std::string name;         // the processor or card
+  std::string dtype;        // "fp32", "bf16", "fp8"
   double weight_bytes = 4;  // of one weight, on average
 };
 

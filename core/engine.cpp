@@ -150,7 +150,7 @@ std::vector<Engine::Group> Engine::group(std::span<const StepRequest> requests) 
                              .noise_index = world.steps_generated_,
                              .start = request.noise.empty() ? nullptr : request.noise.data(),
                              .guidance = world.sampling_.guidance,
- .needs_values = request.needs_values});
+                             .needs_values = request.needs_values});
     for (size_t lane = 0; lane < world.lanes_.size(); ++lane) {
       found->lanes.push_back(world.lanes_[lane]->lane(lane_action(lane, request.action)));
     }
@@ -172,8 +172,10 @@ void Engine::step(std::span<const StepRequest> requests, const FrameCallback& on
     const size_t latent = output.latents.size() / members.requests.size();
     for (size_t i = 0; i < members.requests.size() * frames; ++i) {
       on_frame(members.requests[i / frames],
-               {output.values.empty() ? output.values : output.values.subspan(i * size, size), output.pixels.subspan(i * size, size),
-                output.latents.subspan(i / frames * latent, latent), !output.spoiled.empty() && output.spoiled[i / frames] != 0});
+               {output.values.empty() ? output.values : output.values.subspan(i * size, size),
+                output.pixels.subspan(i * size, size),
+                output.latents.subspan(i / frames * latent, latent),
+                !output.spoiled.empty() && output.spoiled[i / frames] != 0});
     }
   }
 }

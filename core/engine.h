@@ -54,7 +54,7 @@ struct StepRequest {
   World* world = nullptr;
   Action action;
   std::span<const float> noise = {};  // shaped like the sample; empty for seeded noise
-  bool needs_values = true;  // otherwise FrameView::values may be empty, which is quicker
+  bool needs_values = true;           // otherwise FrameView::values may be empty, which is quicker
 };
 
 // [H, W, C], valid during the callback.
@@ -62,7 +62,7 @@ struct FrameView {
   std::span<const float> values;  // nominally in [−1, 1]; only a codec clamps them
   std::span<const uint8_t> pixels;
   std::span<const float> latent = {};  // that it was decoded from, if any
-  bool spoiled = false;  // the values were left out, and some are NaN or infinite
+  bool spoiled = false;                // the values were left out, and some are NaN or infinite
 };
 
 using FrameCallback = std::function<void(size_t request, const FrameView& frame)>;

@@ -154,14 +154,29 @@ void check_against_twins(const TestShape& shape) {
 
 // Odd sizes, a group of three, and a first layer on the strided ring.
 waypoint::Spec odd_waypoint(int head_size) {
-  return {.height = 3, .width = 5, .channels = 3, .d_model = 6 * head_size, .n_layers = 3, .mlp_ratio = 1,
-          .n_heads = 6, .n_kv_heads = 2, .local_window = 3, .global_window = 8, .global_pinned_dilation = 2,
-          .global_attn_period = 2, .n_buttons = 40, .ctrl_conditioning_period = 2, .base_fps = 15,
-          .inference_fps = 30, .scheduler_sigmas = {1, 0.5, 0}};
+  return {.height = 3,
+          .width = 5,
+          .channels = 3,
+          .d_model = 6 * head_size,
+          .n_layers = 3,
+          .mlp_ratio = 1,
+          .n_heads = 6,
+          .n_kv_heads = 2,
+          .local_window = 3,
+          .global_window = 8,
+          .global_pinned_dilation = 2,
+          .global_attn_period = 2,
+          .n_buttons = 40,
+          .ctrl_conditioning_period = 2,
+          .base_fps = 15,
+          .inference_fps = 30,
+          .scheduler_sigmas = {1, 0.5, 0}};
 }
 
-void check_waypoint_against_twins(const waypoint::Spec& spec, const std::vector<int64_t>& frames = {0, 3, 8, 1'000'001}) {
-  Scene scene(waypoint::build_model(spec, waypoint::formula_weights(spec)), 0, {2, 1, Commit::kClean});
+void check_waypoint_against_twins(const waypoint::Spec& spec,
+                                  const std::vector<int64_t>& frames = {0, 3, 8, 1'000'001}) {
+  Scene scene(waypoint::build_model(spec, waypoint::formula_weights(spec)), 0,
+              {2, 1, Commit::kClean});
   for (const int64_t frame : frames) scene.add_world(frame, scene.lanes.size());
   TwinCheck(scene, fmt::format("waypoint-{}x{}", spec.tokens(), spec.d_model), 1);
 }

@@ -188,11 +188,13 @@ TEST_CASE("waypoint: what a GPU needs is known before anything is allocated") {
   // Four layers' keys and values, in 4 slots of 18 tokens of 64 features.
   CHECK(needed.caches == 2 * (4 * 2 * 4 * 18 * 64 + gpu::codec_memory_size(*program.codec)));
   // fp8 saves a byte for each weight of the projection to 256 features, and of the MLP.
-  CHECK(needed.weights - gpu::footprint_of(program, gpu::Precision::kFp8).weights == 4 * 3 * 128 * 256);
+  CHECK(needed.weights - gpu::footprint_of(program, gpu::Precision::kFp8).weights ==
+        4 * 3 * 128 * 256);
   needed.available = needed.weights + needed.caches + needed.scratch;
   CHECK_NOTHROW(check_memory(needed, "a GPU"));
   needed.weights += 2'000'000'000;
-  CHECK_THROWS_WITH(check_memory(needed, "a GPU"), doctest::Contains("GB of memory on a GPU (weights 2.00"));
+  CHECK_THROWS_WITH(check_memory(needed, "a GPU"),
+                    doctest::Contains("GB of memory on a GPU (weights 2.00"));
 }
 
 TEST_CASE("waypoint: the first pass's intermediates") {
@@ -445,7 +447,8 @@ void check_full_size_batch(Engine& engine) {
   World single(engine, 2, kSampling);
   std::deque<World> worlds;
   std::vector<StepRequest> requests;
-  for (size_t i = 0; i < 3; ++i) requests.push_back({&worlds.emplace_back(engine, i, kSampling), reading(i)});
+  for (size_t i = 0; i < 3; ++i)
+    requests.push_back({&worlds.emplace_back(engine, i, kSampling), reading(i)});
   for (int frame = 0; frame < 3; ++frame) {
     std::vector<Step> steps(worlds.size());
     engine.step(requests, [&](size_t i, const FrameView& view) { steps[i].take(view); });

@@ -248,6 +248,9 @@ class RotatedStore final : public Backend {
   std::vector<OperationTime> profile(const StepBatch&) override { return {}; }
   void run_prefix(const StepBatch&, size_t) override {}
   std::vector<float> read_buffer(BufferId) override { return {}; }
+  std::vector<float> encode(CacheId, std::span<const float>, bool) override { return {}; }
+  std::vector<float> read_decoder(CacheId) override { return {}; }
+  void write_decoder(CacheId, std::span<const float>) override {}
 
  private:
   Backend& store_;

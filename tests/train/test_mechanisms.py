@@ -93,7 +93,9 @@ def test_a_training_pass_gives_each_frame_what_a_rollout_gives_it(options, frame
     spec = tiny.changed(options)
     w, prefix = initial_weights(spec), spec.prefix_frames
     clip, actions = torch.rand(2, frames + 1, 3, 4, 4), torch.randint(4, (2, frames + 1))
-    whole, _ = predict_clips(w, spec, clip, actions, torch.zeros(actions.shape), torch.tensor(prefix))
+    whole, _ = predict_clips(
+        w, spec, clip, actions, torch.zeros(actions.shape), torch.tensor(prefix)
+    )
     sampler = Sampler(w, spec, 1)
     if prefix:
         sampler.prefix(clip[:, :prefix], actions[:, :prefix])

@@ -40,7 +40,7 @@ def test_only_a_wall_in_its_own_colour_counts():
     assert row(map(true_clip, EPISODES)).startswith("40 of 40")
     assert row(true_clip(episode, 1) for episode in EPISODES).startswith("0 of 40")
     flat = room.PALETTE[1][None, :, None, None].expand(99, -1, 16, 16)
-    assert row([flat] * 40) == "0 of 40 | 0.0% | 0.0% | 40"
+    assert row([flat] * 40) == "0 of 40 | 0.0% | 100.0% | 100.0% | 40"
 
 
 def test_a_return_needs_an_earlier_sight_and_a_long_absence():

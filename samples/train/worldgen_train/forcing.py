@@ -43,6 +43,8 @@ def noise_levels(recipe: Recipe, clips: Clips, prefix: Tensor) -> Tensor:
     least, most = recipe.clean_share
     clean_share = least + (most - least) * torch.rand(shape[0], 1, device=device).square()
     t = t.masked_fill(pick > 1 - recipe.blind_share, 1.0).masked_fill(pick < clean_share, 0.0)
+    if clips.novel is not None:
+        t = torch.where(clips.novel & (pick > 0.3), 1 - 0.6 * torch.rand_like(t) ** 1.5, t)
     if clips.recalled is not None:
         # A large flat area shows through all but the heaviest noise, and then needs no memory.
         heavy = (0.7 + 0.8 * torch.rand(shape, device=device)).clamp(max=1.0)
@@ -74,7 +76,8 @@ def forcing_loss(w: Weights, recipe: Recipe, clips: Clips) -> tuple[Tensor, Tens
     prefix = torch.randint(spec.prefix_frames + 1, (), device=device)
     t = noise_levels(recipe, clips, prefix)
     actions = clips.actions * (torch.rand(t.shape, device=device) >= recipe.action_dropout)
-    given = worn(clips.frames, recipe.wear) if recipe.wear > 0 else clips.frames
+    given = clips.frames if clips.faulty is None else clips.faulty
+    given = worn(given, recipe.wear) if recipe.wear > 0 else given
     velocity = given - torch.randn_like(given)
     noisy = given - t[..., None, None, None] * velocity
     # A CUDA graph must redo the casts of the weights at every step, so autocast keeps none.

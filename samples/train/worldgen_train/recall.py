@@ -67,28 +67,30 @@ def plan_episode(seed: int, away: int, shares: Tensor, moves: list[list[int]]) -
     return Episode(actions, poses[1:], wall, before, absence, colours)
 
 
-def read_wall(views: room.Views, frame: Tensor, pose: int, wall: int) -> int | None:
-    """The wall's colour in the palette, if it has one and the frame [3, H, W] shows that pose."""
+def read_wall(views: room.Views, frame: Tensor, pose: int, wall: int) -> tuple[int, bool]:
+    """The wall's nearest colour, and whether the frame [3, H, W] clearly shows it and the pose."""
     paint, rest = views.paint[pose].flatten(1), (frame.clamp(-1, 1) - views.fixed[pose]).flatten(1)
     colours = torch.linalg.solve(paint @ paint.T + 1e-3 * torch.eye(room.WALLS), paint @ rest.T)
     misfit = (rest - colours.T @ paint).square().mean().sqrt()
     distance, nearest = (room.PALETTE - colours[wall]).abs().amax(1).min(0)
-    return int(nearest) if distance < COLOUR_TOLERANCE and misfit < PICTURE_TOLERANCE else None
+    return int(nearest), bool(distance < COLOUR_TOLERANCE and misfit < PICTURE_TOLERANCE)
 
 
 def score(views: room.Views, episodes: Sequence[Episode], clips: Iterator[Tensor]) -> str:
-    """A row of the table. A wall that cannot be read counts as forgotten."""
+    """A row of the table."""
     pairs = [
         [read_wall(views, clip[at], episode.poses[at], episode.wall) for at in (episode.before, -1)]
         for episode, clip in zip(episodes, clips, strict=True)
     ]
     count = len(pairs)
-    kept = sum(first is not None and first == last for first, last in pairs)
-    unreadable = sum(None in pair for pair in pairs)
+    firsts, lasts = ([pair[i][0] for pair in pairs] for i in range(2))
+    same = [first == last for first, last in zip(firsts, lasts, strict=True)]
+    clear = [first[1] and last[1] for first, last in pairs]
+    kept = sum(a and b for a, b in zip(same, clear, strict=True))
     # What a model scores that draws these same colours with no regard to the episode.
-    firsts, lasts = zip(*pairs, strict=True)
     luck = sum(firsts.count(c) * lasts.count(c) for c in range(len(room.PALETTE))) / count**2
-    return f"{kept} of {count} | {kept / count:.1%} | {luck:.1%} | {unreadable}"
+    shares = f"{kept / count:.1%} | {sum(same) / count:.1%} | {luck:.1%}"
+    return f"{kept} of {count} | {shares} | {count - sum(clear)}"
 
 
 def render(
@@ -137,7 +139,8 @@ def run(args: argparse.Namespace) -> None:
         write_gif(args.gif, [clip.permute(0, 2, 3, 1).numpy() for clip in clips], 5, titles)
         return
     print(f"Out of view for at least {min(episode.away for episode in episodes)} frames\n")
-    print("| Model | Recalled | Share | By chance | Unreadable |\n|---|---:|---:|---:|---:|")
+    print("| Model | Recalled | Share | Same colour | By chance | Unclear |")
+    print("|---|---:|---:|---:|---:|---:|")
     for config in args.configs:
         row = score(views, episodes, render(args, config, views, episodes))
         print(f"| {config} | {row} |", flush=True)

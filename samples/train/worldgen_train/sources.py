@@ -20,6 +20,10 @@ class Clips:
     recalled: Tensor | None = None
     # [B, F, facts]: what the model should know at each frame, whether or not the frame shows it.
     facts: Tensor | None = None
+    # [B, F]: frames that show something for the first time, which a rollout must invent.
+    novel: Tensor | None = None
+    # Like `frames`, with the faults that a rollout's own frames tend to have. The model gets these.
+    faulty: Tensor | None = None
 
 
 class Source(Protocol):
@@ -72,4 +76,14 @@ class RoomGame:
         seen_before = in_view.cumsum(1) > in_view.long()
         known = (seen_before[..., None] * paints[:, None].sign()).flatten(2)
         facts = torch.cat((known, self.pose_facts[poses]), -1)
-        return Clips(self.views.draw(poses, paints), self.actions[rows], recalled, facts)
+        novel = (in_view & ~seen_before).any(-1)
+        frames, faulty = self.views.draw(poses, paints), self._undecided(poses, paints)
+        return Clips(frames, self.actions[rows], recalled, facts, novel, faulty)
+
+    def _undecided(self, poses: Tensor, paints: Tensor) -> Tensor:
+        """An invented wall may start between two colours, and should then move to the nearer."""
+        doubt = torch.rand_like(paints)[:, None] ** 4
+        doubt = doubt * (1 - 0.5 * torch.rand(*poses.shape, 1, 1, device=poses.device) ** 2)
+        colours = paints[:, None] * (1 - 0.95 * doubt)
+        painted = torch.einsum("bfwyx,bfwc->bfcyx", self.views.paint[poses], colours)
+        return self.views.fixed[poses] + painted
