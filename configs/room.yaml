@@ -34,4 +34,4 @@ actions:
     KeyW: forward
     KeyS: back
   # A turn is an eighth of a circle. Look around, keep one wall behind you, and look around again.
-  default: stay*2, right*12, forward, stay*20, back*2, stay*20, forward, left*12, stay
+  default: stay*2, right*12, forward, stay*20, back*2, stay*20, left*12, stay

@@ -30,7 +30,7 @@ def test_an_episode_hides_its_wall_for_long_enough_and_ends_facing_it():
     for episode in EPISODES:
         shares = VIEWS.shares[episode.poses, episode.wall]
         assert "0" * 40 in "".join("0" if share == 0 else "1" for share in shares)
-        assert shares[episode.before] > 0.3 and shares[-1] > 0.3
+        assert shares[episode.before] > 0.25 and shares[-1] > 0.25
 
 
 def test_only_a_wall_in_its_own_colour_counts():

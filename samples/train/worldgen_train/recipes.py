@@ -72,7 +72,7 @@ ROOM = Recipe(
                 **{"ArrowLeft": "left", "ArrowRight": "right", "KeyA": "left", "KeyD": "right"},
                 **{"ArrowUp": "forward", "ArrowDown": "back", "KeyW": "forward", "KeyS": "back"},
             },
-            "default": "stay*2, right*12, forward, stay*20, back*2, stay*20, forward, left*12, stay",
+            "default": "stay*2, right*12, forward, stay*20, back*2, stay*20, left*12, stay",
         },
     },
     steps=4000,
