@@ -13,7 +13,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
     nlohmann-json3-dev
   )
   test_packages=(
-    doctest-dev librapidcheck-dev ffmpeg openmpi-bin
+    doctest-dev librapidcheck-dev ffmpeg openmpi-bin python3-venv
     python3-aiohttp python3-numpy python3-pil python3-psutil python3-pytest python3-websocket
   )
   # Ubuntu has Chromium only as a snap. Without it, the browser's tests are skipped.
@@ -57,6 +57,16 @@ install_packages() {
   "${as_root[@]}" apt-get update -qq || true
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
     apt-get install -y -qq --no-install-recommends "${missing[@]}"
+}
+
+# python_environment FOLDER REQUIREMENTS. It is made again only when the requirements change.
+python_environment() {
+  local folder=$1 requirements=$2
+  if cmp -s "$requirements" "$folder/requirements.txt"; then return; fi
+  echo "Installing $requirements into $folder"
+  /usr/bin/python3 -m venv --clear "$folder"
+  "$folder/bin/pip" install -q --no-compile -r "$requirements"
+  cp "$requirements" "$folder/requirements.txt"
 }
 
 # configure PRESET FOLDER [OPTIONS...]. A folder that exists keeps its generator.

@@ -24,6 +24,7 @@ struct LaneStep {
   // frame-causal pass. This marks all but the first of them.
   bool continues_clip = false;
   Controls controls = {};
+  int32_t retention_slot = 0;  // 0 or 1: which of the cache's two copies is history; see Retain
 };
 
 struct WorldStep {
@@ -96,8 +97,8 @@ class Backend {
   virtual MemoryUse memory() const = 0;
   virtual ScheduleId add_schedule(Schedule schedule) = 0;
 
-  // A cache holds one ring of keys and values for each layer, and the codec's memory. Its contents
-  // start undefined.
+  // A cache holds one ring of keys and values for each layer, two copies of the retention
+  // states, and the codec's memory. Its contents start undefined.
   virtual CacheId create_cache() = 0;
   virtual void destroy_cache(CacheId cache) = 0;
   virtual KeyForm key_form() const = 0;
@@ -105,14 +106,18 @@ class Backend {
   virtual void write_cache(CacheId cache, int layer, int slot, std::span<const float> keys,
                            std::span<const float> values) = 0;
 
+  // One copy of the states, exactly; see Program::retention_size().
+  virtual std::vector<float> read_retention(CacheId cache, int slot) = 0;
+  virtual void write_retention(CacheId cache, int slot, std::span<const float> states) = 0;
+
   // These three need a codec. One step's video to a latent; `fresh` clears the encoder's memory.
   virtual std::vector<float> encode(CacheId cache, std::span<const float> video, bool fresh) = 0;
   // The decoder's memory; see memory_size().
   virtual std::vector<float> read_decoder(CacheId cache) = 0;
   virtual void write_decoder(CacheId cache, std::span<const float> memory) = 0;
 
-  // Runs every pass for a batch of any size from 1. Of a cache it changes only the write slots and
-  // the decoder's memory, which frame 0 clears and primes.
+  // Runs every pass for a batch of any size from 1. Of a cache it changes only the write slots, the
+  // retention slot that is not history, and the decoder's memory, which frame 0 clears and primes.
   virtual StepOutput step(const StepBatch& batch) = 0;
   // The same work, timed by kind of operation.
   virtual std::vector<OperationTime> profile(const StepBatch& batch) = 0;

@@ -44,7 +44,8 @@ Caches::Caches(const Program& program, Stream& stream, Constants& constants)
         .query_norm = upload(layer.query_norm),
         .key_norm = upload(layer.key_norm),
         .norm_first = layer.norm_first,
-        .logit_scale = layer.logit_scale};
+        .logit_scale = layer.logit_scale,
+        .slopes = layer.slopes.empty() ? nullptr : constants.upload(layer.slopes)};
     const auto add_ring = [&] {
       return std::exchange(elements_, elements_ + view.at(view.heads, 0));
     };
@@ -55,24 +56,28 @@ Caches::Caches(const Program& program, Stream& stream, Constants& constants)
   }
   ring_elements_ = elements_;
   if (program.codec) elements_ += codec_memory_size(*program.codec);
+  retention_offset_ = elements_ += elements_ % 2;
+  elements_ += 2 * program.retention_size() * sizeof(float) / sizeof(Bf16);
 }
 
 KeyForm Caches::key_form() const {
   const Rotation& rotation = program_.rotation;
-  const bool moves =
-      rotation.frequencies.empty() && !rotation.absolute() && !program_.layers.empty();
-  return moves ? KeyForm::kUnpositioned : KeyForm::kRotated;
+  return rotation.frequencies.empty() && !rotation.absolute() ? KeyForm::kUnpositioned
+                                                              : KeyForm::kRotated;
 }
 
 Bf16* Caches::address(CacheId cache) const {
   return static_cast<Bf16*>(memory_.at(static_cast<size_t>(cache)).get());
 }
 
+float* Caches::retention(CacheId cache, int slot) const {
+  return reinterpret_cast<float*>(address(cache) + retention_offset_) +
+         slot * program_.retention_size();
+}
+
 CacheId Caches::create() {
   if (unused_.empty()) {
-    // Attention forms addresses for a whole chunk of keys, even at the end of the last ring.
-    constexpr size_t kOverrun = 4096;
-    memory_.push_back(allocate_device(bytes_each() + kOverrun));
+    memory_.push_back(allocate_device(bytes_each()));
     unused_.reserve(memory_.size());  // so that destroy() cannot fail
     return static_cast<CacheId>(memory_.size()) - 1;
   }

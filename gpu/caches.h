@@ -7,7 +7,8 @@
 
 namespace worldgen::gpu {
 
-// The lanes' rings on the device, and how each layer lies in them.
+// The lanes' caches on the device: the rings, the codec's memory and two copies of the retention
+// states.
 class Caches {
  public:
   Caches(const Program& program, Stream& stream, Constants& constants);
@@ -17,6 +18,8 @@ class Caches {
   const LayerView& layer(int index) const { return layers_.at(static_cast<size_t>(index)); }
   Bf16* address(CacheId cache) const;
   Fp16* codec_memory(CacheId cache) const { return address(cache) + ring_elements_; }
+  float* retention(CacheId cache, int slot) const;
+  size_t retention_offset() const { return retention_offset_; }
 
   CacheId create();
   // Freeing would stall the device, so the memory waits for the next cache.
@@ -37,7 +40,7 @@ class Caches {
   const Program& program_;
   Stream& stream_;
   std::vector<LayerView> layers_;
-  size_t ring_elements_ = 0, elements_ = 0;
+  size_t ring_elements_ = 0, retention_offset_ = 0, elements_ = 0;
   std::vector<DeviceMemory> memory_;
   std::vector<CacheId> unused_;
   std::vector<Bf16> staged_;  // one slot

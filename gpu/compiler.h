@@ -42,6 +42,7 @@ Launch compile(const Compiler& compiler, const PatchEmbed& operation, NormAheadO
 // narrow_operations.cpp: small layers, where the count of kernels matters most.
 std::vector<CompiledOperation> compile_narrow(const Compiler& compiler);
 Launch compile(const Compiler& compiler, const Attend& operation);
+Launch compile(const Compiler& compiler, const Retain& operation);
 
 // wide_operations.cpp: large layers, which are bound by arithmetic or by reading their weights.
 std::vector<CompiledOperation> compile_wide(const Compiler& compiler, bool fp8);

@@ -120,6 +120,17 @@ class CudaBackend final : public Backend {
     caches_.write(cache, layer, slot, keys, values);
   }
 
+  std::vector<float> read_retention(CacheId cache, int slot) override {
+    select();
+    std::vector<float> states(program_.retention_size());
+    stream_.copy(states.data(), caches_.retention(cache, slot), states.size() * sizeof(float));
+    return states;
+  }
+  void write_retention(CacheId cache, int slot, std::span<const float> states) override {
+    select();
+    stream_.copy(caches_.retention(cache, slot), states.data(), states.size_bytes());
+  }
+
   std::vector<float> encode(CacheId cache, std::span<const float> video, bool fresh) override {
     select();
     return codec_.value().encode(video, fresh, caches_.codec_memory(cache));
@@ -198,7 +209,9 @@ class CudaBackend final : public Backend {
   static constexpr std::string_view kMoveKeys = "move_keys";
 
   void select() const { check(cudaSetDevice(device_), "selecting the GPU"); }
-  bool moves_keys() const { return caches_.key_form() == KeyForm::kUnpositioned; }
+  bool moves_keys() const {
+    return caches_.key_form() == KeyForm::kUnpositioned && !program_.layers.empty();
+  }
   const std::vector<DevicePass>& passes_of(const StepShape& shape) const {
     return schedules_.at(static_cast<size_t>(shape.schedule));
   }
@@ -275,9 +288,9 @@ class CudaBackend final : public Backend {
       }
       if (pass.cache_only) continue;
       delivered = index + 1 == end;
-      if (wanted(kSampler)) exchange_.advance_sample(shape, pass.step_size, delivered);
+      if (wanted(kSampler)) exchange_.advance_sample(shape, pass, delivered);
     }
-    if (!delivered && wanted(kSampler)) exchange_.advance_sample(shape, std::nullopt, true);
+    if (!delivered && wanted(kSampler)) exchange_.advance_sample(shape, {.cache_only = true}, true);
     return calls;
   }
 

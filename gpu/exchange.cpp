@@ -67,7 +67,8 @@ StepOutput Exchange::samples(size_t worlds) const {
 
 Batch Exchange::batch(const StepShape& shape) const {
   return {static_cast<Lane*>(memory_.device_lanes.get()) + shape.first_lane(), shape.lanes(),
-          program_.tokens};
+          program_.tokens,
+          static_cast<float*>(memory_.rotations.get()) + 2 * table_size() * shape.first_lane()};
 }
 
 void Exchange::point_at_tables(Lane& lane, size_t index) const {
@@ -75,7 +76,7 @@ void Exchange::point_at_tables(Lane& lane, size_t index) const {
     lane.sin = static_cast<float*>(memory_.rotations.get()) + 2 * index * table_size();
     lane.cos = lane.sin + table_size();
   } else {
-    const auto place = static_cast<size_t>(lane.rings[0].visible_slots - 1);
+    const auto place = static_cast<size_t>(lane.rings[0].place(lane.rings[0].write_slot));
     lane.sin = sin_ + place * table_size();
     lane.cos = cos_ + place * table_size();
   }
@@ -102,6 +103,7 @@ void Exchange::stage(const StepBatch& batch, const StepShape& shape) {
               .noise_index = world.noise_index,
               .rings = {step.rings[0], step.rings[1]},
               .action = step.action,
+              .retention_slot = step.retention_slot,
               .guidance = world.guidance,
               .has_start = world.start != nullptr,
               .continues_clip = step.continues_clip};
@@ -138,13 +140,12 @@ void Exchange::move_keys(const StepShape& shape) {
   stream_.separate();
 }
 
-void Exchange::advance_sample(const StepShape& shape, std::optional<float> step_size,
-                              bool deliver) {
+void Exchange::advance_sample(const StepShape& shape, const DevicePass& pass, bool deliver) {
   const size_t first = shape.first_world * sample_size();
   launch_advance_sample(
       stream_, {batch(shape).lanes, row_per_lane(program_.sample),
-                step_size ? row_per_lane(program_.velocity) : Rows<float>{}, shape.worlds,
-                shape.lanes_per_world, step_size.value_or(0),
+                pass.cache_only ? Rows<float>{} : row_per_lane(program_.velocity), shape.worlds,
+                shape.lanes_per_world, pass.sample_weight, pass.step_size,
                 deliver ? static_cast<float*>(memory_.values.get()) + first : nullptr,
                 memory_.pixels ? static_cast<uint8_t*>(memory_.pixels.get()) + first : nullptr});
 }

@@ -1,10 +1,10 @@
 #pragma once
 
-#include <optional>
 #include <tuple>
 
 #include "core/backend.h"
 #include "gpu/caches.h"
+#include "gpu/modulation_table.h"
 #include "gpu/workspace.h"
 
 namespace worldgen::gpu {
@@ -44,7 +44,7 @@ class Exchange {
   // These take one branch, whose workspace is selected.
   void begin_frame(const StepShape& shape);
   void move_keys(const StepShape& shape);
-  void advance_sample(const StepShape& shape, std::optional<float> step_size, bool deliver);
+  void advance_sample(const StepShape& shape, const DevicePass& pass, bool deliver);
 
   Rows<float> sample(size_t lane) const;    // on the device, a row for each pixel
   StepOutput samples(size_t worlds) const;  // on the host, once they are delivered
@@ -54,7 +54,7 @@ class Exchange {
     int lanes = 0;
     PinnedMemory host_lanes, starts, controls, values, pixels;
     DeviceMemory device_lanes;
-    DeviceMemory rotations;  // [lanes, sin and cos, tokens, head_size], if keys are rotated once
+    DeviceMemory rotations;  // see Batch
   };
 
   size_t sample_size() const { return program_.buffer(program_.sample).size(); }

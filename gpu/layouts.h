@@ -29,7 +29,8 @@ constexpr int kFeatureGroup = 32;    // output features that four neighbouring t
 constexpr int kChannelPadding = 16;  // one step of a matrix instruction
 constexpr int kMaxTileRows = 128;
 constexpr int kMaxTileWidth = 256;
-constexpr int kWidestNorm = 8192;  // of a large layer's input
+constexpr int kWidestNorm = 8192;      // of a large layer's input
+constexpr int kWidestRetention = 128;  // of a head, whose state must fit in shared memory
 constexpr int kCodecFold = 2;
 
 // A bf16 matrix as [panel of 64 columns][row][64], with each row's eight 16-byte pieces permuted by
@@ -93,6 +94,7 @@ struct alignas(16) Lane {
   uint64_t noise_index = 0;
   RingView rings[2];  // NOLINT(modernize-avoid-c-arrays): std::array has no device functions
   int32_t action = 0;
+  int32_t retention_slot = 0;
   float guidance = 1;
   bool has_start = false;
   bool continues_clip = false;
@@ -102,6 +104,8 @@ struct Batch {
   const Lane* lanes = nullptr;
   int lane_count = 0;
   int tokens = 0;  // of a lane
+  const float* rotations =
+      nullptr;  // [lanes, sin and cos, tokens, head_size], if keys are rotated once
 
   WORLDGEN_HOST_DEVICE int rows() const { return lane_count * tokens; }
 };
@@ -109,10 +113,10 @@ struct Batch {
 // One vector of a pass's modulation table for each action, padded with zeros to whole panels.
 struct Modulation {
   const float* data = nullptr;
-  int stride = 0;
+  int stride = 0;  // 0 with one action, which spares a wait for the lane
 
   WORLDGEN_HOST_DEVICE const float* of(const Lane& lane) const {
-    return data + static_cast<size_t>(lane.action) * stride;
+    return stride == 0 ? data : data + static_cast<size_t>(lane.action) * stride;
   }
 };
 
@@ -143,6 +147,7 @@ struct LayerView {
   HeadNormView query_norm, key_norm;
   bool norm_first = true;
   float logit_scale = 1;
+  const float* slopes = nullptr;  // of ALiBi, for each head
 
   WORLDGEN_HOST_DEVICE int width() const { return heads * head_size; }
   WORLDGEN_HOST_DEVICE int query_heads() const { return heads * query_group; }

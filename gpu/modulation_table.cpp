@@ -40,7 +40,7 @@ DevicePass ModulationTable::upload(const Pass& pass) {
         stream_,
         {weights, {device + vector_place, stride_}, {device + place, stride_}, program_.actions});
   }
-  return {device, pass.step_size, pass.cache_only};
+  return {device, pass.step_size, pass.cache_only, pass.sample_weight};
 }
 
 }  // namespace worldgen::gpu

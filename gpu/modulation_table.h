@@ -11,6 +11,7 @@ struct DevicePass {
   const float* modulation = nullptr;
   float step_size = 0;
   bool cache_only = false;
+  float sample_weight = 1;
 };
 
 // The device's form of Pass::modulation: each vector that a kernel reads, padded with zeros, and
@@ -25,7 +26,7 @@ class ModulationTable {
 
   DevicePass upload(const Pass& pass);
   Modulation at(const DevicePass& pass, int place) const {
-    return {pass.modulation + place, stride_};
+    return {pass.modulation + place, program_.actions > 1 ? stride_ : 0};
   }
 
  private:

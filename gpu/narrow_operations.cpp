@@ -70,6 +70,7 @@ class NarrowCompiler {
 
   Launch add(const Convolution& operation) { return compile(c_, operation); }
   Launch add(const Attend& operation) { return compile(c_, operation); }
+  Launch add(const Retain& operation) { return compile(c_, operation); }
   Launch add(const PatchEmbed& operation) {
     return compile(c_, operation, norm_ahead(operation.output));
   }
@@ -89,7 +90,18 @@ class NarrowCompiler {
     };
   }
 
+  Launch add_plain(const GatedLinear& operation) {
+    if (!c_.workspace.is_float(operation.output))
+      throw std::logic_error("a plain layer must write fp32");
+    const Weights weights = c_.constants.pack({&operation.value});
+    return [c = c_, weights, input = normed_input(operation.input, operation.norm, weights),
+            output = operation.output](const DevicePass& pass, const Batch& batch) {
+      launch_floats(c.stream, weights, input(pass, batch), c.workspace.floats(output));
+    };
+  }
+
   Launch add(const GatedLinear& operation) {
+    if (operation.gate.empty()) return add_plain(operation);
     const Weights weights = c_.constants.pack({&operation.value, &operation.gate});
     return [c = c_, weights, input = normed_input(operation.input, operation.norm, weights),
             output = operation.output](const DevicePass& pass, const Batch& batch) {
@@ -131,6 +143,18 @@ Launch compile(const Compiler& c, const Attend& operation) {
         launch_attention(c.stream, {c.workspace.panels(operation.queries),
                                     c.workspace.panels(operation.output), layer, batch});
       };
+}
+
+Launch compile(const Compiler& c, const Retain& operation) {
+  const size_t slot_size = c.program.retention_size();
+  const size_t first = slot_size / c.program.retention_layers * operation.layer;
+  return [=](const DevicePass& /*pass*/, const Batch& batch) {
+    launch_retention(c.stream,
+                     {c.workspace.floats(operation.input), c.workspace.panels(operation.output),
+                      c.caches.retention_offset() + first * sizeof(float) / sizeof(Bf16), slot_size,
+                      c.program.heads, c.program.head_size, operation.mask == ChunkMask::kCausal,
+                      operation.decay_divisor, operation.epsilon, batch});
+  };
 }
 
 std::vector<CompiledOperation> compile_narrow(const Compiler& compiler) {

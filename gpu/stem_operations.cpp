@@ -28,16 +28,19 @@ std::vector<PatchPlace> patch_places(const ImageShape& shape, int patch, int pix
   return places;
 }
 
-Rows<const float> upload_extra_tokens(Constants& constants, const PatchEmbed& operation) {
+// What is added to each token: a patch's position, or the whole of an extra token.
+Rows<const float> upload_addends(const Compiler& c, const PatchEmbed& operation) {
   const int features = operation.dense.outputs();
+  std::vector<float> plain = operation.positions;
+  plain.resize(static_cast<size_t>(c.program.tokens) * features - operation.extra_tokens.size());
+  plain.insert(plain.end(), operation.extra_tokens.begin(), operation.extra_tokens.end());
   const int stride = round_up(features, kPanelColumns);
-  const int count = static_cast<int>(operation.extra_tokens.size()) / features;
-  std::vector<float> padded(static_cast<size_t>(count) * stride);
-  for (int token = 0; token < count; ++token) {
-    std::copy_n(Rows<const float>{operation.extra_tokens.data(), features}.at(token, 0), features,
+  std::vector<float> padded(static_cast<size_t>(c.program.tokens) * stride);
+  for (int token = 0; token < c.program.tokens; ++token) {
+    std::copy_n(Rows<const float>{plain.data(), features}.at(token, 0), features,
                 Rows<float>{padded.data(), stride}.at(token, 0));
   }
-  return {constants.upload(padded), stride};
+  return {c.constants.upload(padded), stride};
 }
 
 using ImageFunction =
@@ -113,7 +116,7 @@ Launch compile(const Compiler& c, const PatchEmbed& operation, NormAheadOf next_
   return [=, next_norm = std::move(next_norm), input = operation.input, output = operation.output,
           norm = upload(c.constants, operation.norm),
           places = c.constants.upload(patch_places(shape, patch, pixel_stride)),
-          extra_tokens = upload_extra_tokens(c.constants, operation),
+          addends = upload_addends(c, operation),
           weights = c.constants.pack({&operation.dense}, shape.channels)](const DevicePass& pass,
                                                                           const Batch& batch) {
     if (input == c.program.sample) {
@@ -125,7 +128,7 @@ Launch compile(const Compiler& c, const PatchEmbed& operation, NormAheadOf next_
                                    c.workspace.panels(patches), places});
     }
     launch_embed(c.stream, weights, c.workspace.panels(patches),
-                 {c.workspace.floats(output), extra_tokens, shape.pixels() / (patch * patch),
+                 {c.workspace.floats(output), addends, shape.pixels() / (patch * patch),
                   next_norm ? next_norm(pass) : NormAhead{}, batch});
   };
 }

@@ -41,15 +41,17 @@ void check_narrow(const Program& program, Lacks& lacks) {
     if (const auto* project = std::get_if<ProjectQkv>(&operation)) {
       lacks(project->value_mix != 0, "value residuals in small layers");
     } else if (const auto* linear = std::get_if<GatedLinear>(&operation)) {
-      lacks(linear->value.empty() || linear->gate.empty() || linear->gate_bias, "small plain MLPs");
+      lacks(linear->value.empty() || linear->gate_bias, "small plain MLPs");
     }
   }
 }
 
 void check_wide(const Program& program, Lacks& lacks) {
   lacks(program.head_size != 32 && program.head_size != 64, "head sizes other than 32 and 64");
+  lacks(program.retention_layers > 0, "retention in large layers");
   lacks(!program.rotation.absolute(), "moving keys in large layers");
   for (const AttentionLayer& layer : program.layers) {
+    lacks(!layer.slopes.empty(), "ALiBi in large layers");
     for (const HeadNorm* norm : {&layer.query_norm, &layer.key_norm}) {
       lacks(norm->kind != NormKind::kRms || !all_are(norm->weight, 1) || !all_are(norm->bias, 0),
             "learned head norms in large layers");
@@ -109,6 +111,8 @@ void check_supported(const Program& program, Precision precision) {
   }
   Lacks lacks;
   lacks(program.codec && program.codec->fold != kCodecFold, "this autoencoder's fold");
+  lacks(program.retention_layers > 0 && program.head_size > kWidestRetention,
+        "retention with heads of more than 128");
   is_wide(program) ? check_wide(program, lacks) : check_narrow(program, lacks);
   lacks.report();
 }
@@ -124,6 +128,7 @@ MemoryUse footprint_of(const Program& program, Precision precision) {
     use.caches +=
         2 * sizeof(Bf16) * program.ring_of(layer).slots() * program.tokens * program.cache_width();
   }
+  use.caches += 2 * program.retention_size() * sizeof(float);
   for (const BufferShape& buffer : program.buffers) use.scratch += buffer.size() * sizeof(float);
   if (!program.codec) return use;
   use.caches += codec_memory_size(*program.codec) * sizeof(Fp16);

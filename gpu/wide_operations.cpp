@@ -145,6 +145,7 @@ class WideCompiler {
   }
 
   Launch add(const Convolution& operation) { return compile(c_, operation); }
+  Launch add(const Retain& operation) { return compile(c_, operation); }
   Launch add(const PatchEmbed& operation) { return compile(c_, operation, nullptr); }
 
   Launch add(const ProjectQkv& operation) {

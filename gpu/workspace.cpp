@@ -40,6 +40,8 @@ Workspace::Workspace(const Program& program) {
       buffers_.at(static_cast<size_t>(project->queries)).unit = kLog2E;
     } else if (const auto* linear = std::get_if<GatedLinear>(&operation)) {
       set_storage(linear->input, Storage::kFloatRows);  // norms read fp32
+    } else if (const auto* retain = std::get_if<Retain>(&operation)) {
+      set_storage(retain->input, Storage::kFloatRows);
     }
   }
 }

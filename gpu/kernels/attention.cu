@@ -19,6 +19,23 @@ namespace {
 constexpr int kChunkKeys = 32;
 constexpr float kLargestWeightSum = 0x1p90F;
 
+// ALiBi's term for a head's keys, in powers of two. `first_key` is where the warp's keys begin.
+struct DistanceBias {
+  RingView ring;
+  float slope;
+  int tokens, first_key;
+
+  __device__ DistanceBias(const Attention& job, int warp_key)
+      : ring(job.batch.lanes[blockIdx.z].rings[job.layer.ring]),
+        slope(job.layer.slopes == nullptr ? 0 : job.layer.slopes[blockIdx.y] * kLog2E),
+        tokens(job.batch.tokens),
+        first_key(warp_key) {}
+
+  __device__ float of(int key) const {
+    return -slope * abs(ring.place((first_key + key) / tokens) - ring.place(ring.write_slot));
+  }
+};
+
 template <int kHeadSize>
 struct Chunk {
   static constexpr int kWarps = kHeadSize == 64 ? 4 : 8;
@@ -29,6 +46,18 @@ struct Chunk {
 
   uint32_t keys[2][kHeadSize / 16][4];  // [16 keys][16 features], as tensor-core operands
   uint32_t values[2][kHeadSize / 16][4];
+
+  float biases[8];  // what this thread's scores start from
+
+  __device__ void start_at_zero() {
+#pragma unroll
+    for (int i = 0; i < 8; ++i) biases[i] = 0;
+  }
+  __device__ void start_at(const DistanceBias& bias, int first_key) {
+#pragma unroll
+    for (int i = 0; i < 8; ++i)
+      biases[i] = bias.of(first_key + i / 2 * 8 + threadIdx.x % 4 * 2 + i % 2);
+  }
 
   __device__ static unsigned index(unsigned key, unsigned feature) {
     return key * kHeadSize + (feature ^ ring_permutation(kHeadSize, key));
@@ -148,7 +177,9 @@ struct QueryTile {
 
   template <bool kOnline>
   __device__ void add(const Chunk<kHeadSize>& chunk, int key_count, bool has_second_row) {
-    float scores[16] = {};
+    float scores[16];
+#pragma unroll
+    for (int i = 0; i < 16; ++i) scores[i] = chunk.biases[i / 4 * 2 + i % 2];
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
 #pragma unroll
@@ -220,10 +251,11 @@ __device__ Octet merge_warps(const float* results, int warp_floats, int feature)
 
 // A block takes kHalves · 8 queries. Each warp has its stages, which its results reuse, and then
 // their barriers.
-template <int kSize, int kHalfTiles, int kStageCount, int kBlocks>
+template <int kSize, int kHalfTiles, int kStageCount, int kBlocks, bool kAlibi = false>
 struct Plan {
   static constexpr int kHeadSize = kSize, kHalves = kHalfTiles, kStages = kStageCount;
   static constexpr int kBlocksAtOnce = kBlocks;  // on a multiprocessor
+  static constexpr bool kHasSlopes = kAlibi;
   using Keys = Chunk<kHeadSize>;
   using Tile = QueryTile<kHeadSize>;
   static constexpr int kBarriers = kStages * Keys::kBytes;
@@ -242,8 +274,9 @@ __device__ __noinline__ void redo_online(const Attention& job, const Bf16* keys,
   tile.maximum[0] = tile.maximum[1] = -INFINITY;
   for (int key = 0; key < span; key += Chunk<kHeadSize>::kKeyStride) {
     const Bf16* from = keys + key * kHeadSize;
-    tile.template add<true>({from, from + (job.layer.values - job.layer.keys), span - key},
-                            span - key, true);
+    Chunk<kHeadSize> chunk(from, from + (job.layer.values - job.layer.keys), span - key);
+    chunk.start_at({job, static_cast<int>(threadIdx.x / 32 * kChunkKeys)}, key);
+    tile.template add<true>(chunk, span - key, true);
   }
   tile.store(results, 0, (unsafe_rows & 1) != 0);
   tile.store(results, 1, (unsafe_rows & 2) != 0);
@@ -279,21 +312,33 @@ struct ChunkStream {
     }
   }
 
-  // Calls `use(chunk, key count)` for each chunk.
+  // Calls `use(chunk, first key, key count)` for each chunk.
   template <typename Use>
   __device__ void read(const Use& use) const {
     typename Keys::Places places;
     asm volatile("" : "+r"(places.key), "+r"(places.value));  // or each chunk works them out
-    int stage = 0, parity = 0;
+    int stage = 0, parity = 0, key = 0;
+    // One tile alone leaves the warp waiting on each result, so two chunks go together.
+    if (Plan::kHalves <= 2 && span <= Plan::kStages * Keys::kKeyStride) {
 #pragma unroll 1
-    for (int key = 0; key < span; key += Keys::kKeyStride) {
+      for (; key + Keys::kKeyStride + kChunkKeys <= span; key += 2 * Keys::kKeyStride, stage += 2) {
+        await_phase(barrier(stage), 0);
+        await_phase(barrier(stage + 1), 0);
+        Keys first(memory + stage * Keys::kBytes, places);
+        Keys second(memory + (stage + 1) * Keys::kBytes, places);
+        use(first, key, kChunkKeys);
+        use(second, key + Keys::kKeyStride, kChunkKeys);
+      }
+    }
+#pragma unroll 1
+    for (; key < span; key += Keys::kKeyStride) {
       await_phase(barrier(stage), parity);
       Keys chunk(memory + stage * Keys::kBytes, places);
       if (span - key < kChunkKeys) {
         chunk.clear_values_from(span - key);
-        return use(chunk, span - key);
+        return use(chunk, key, span - key);
       }
-      use(chunk, kChunkKeys);
+      use(chunk, key, kChunkKeys);
       if (const int next = key + Plan::kStages * Keys::kKeyStride; next < span) {
         __syncwarp();
         fetch(stage, next);
@@ -320,7 +365,8 @@ __global__ void __launch_bounds__(32 * Plan::Keys::kWarps, Plan::kBlocksAtOnce)
   const LayerView& layer = job.layer;
   const Lane& lane = job.batch.lanes[blockIdx.z];
   const RingView ring = lane.rings[layer.ring];
-  const bool continues_clip = lane.continues_clip;
+  // Otherwise other lanes write some of the slots that this one sees.
+  const bool alone = !lane.continues_clip && ring.place(ring.write_slot) == ring.visible_slots - 1;
   const auto* cache =
       reinterpret_cast<const Bf16*>(warp_uniform(reinterpret_cast<uint64_t>(lane.cache)));
   if (cache == nullptr) return await_inputs();
@@ -338,8 +384,8 @@ __global__ void __launch_bounds__(32 * Plan::Keys::kWarps, Plan::kBlocksAtOnce)
   const int key = stage * Keys::kKeyStride;
   const int fresh = ring.write_slot * tokens - warp * kChunkKeys;
   const uint32_t used = __ballot_sync(kWholeWarp, stage < Plan::kStages && key < stream.span);
-  const uint32_t past = __ballot_sync(
-      kWholeWarp, !continues_clip && (key + kChunkKeys <= fresh || key >= fresh + tokens));
+  const uint32_t past =
+      __ballot_sync(kWholeWarp, alone && (key + kChunkKeys <= fresh || key >= fresh + tokens));
   __syncwarp();
   stream.fill(used & past);
   await_inputs();
@@ -352,7 +398,8 @@ __global__ void __launch_bounds__(32 * Plan::Keys::kWarps, Plan::kBlocksAtOnce)
   stream.fill(used & ~past);
 #pragma unroll
   for (int i = 0; i < kTiles; ++i) tiles[i].start(layer.logit_scale);
-  stream.read([&](const Keys& chunk, int key_count) {
+  stream.read([&](Keys& chunk, int first_key, int key_count) {
+    Plan::kHasSlopes ? chunk.start_at({job, warp * kChunkKeys}, first_key) : chunk.start_at_zero();
 #pragma unroll
     for (int i = 0; i < kTiles; ++i)
       tiles[i].template add<false>(chunk, key_count, 2 * i + 1 < Plan::kHalves);
@@ -405,6 +452,7 @@ __global__ void __launch_bounds__(32) attend_any_head(const __grid_constant__ At
     sums[i] = 0;
   }
 
+  const DistanceBias bias(job, 0);
   float maximum = -INFINITY;
   float weight = 0;
   for (int first_key = 0; first_key < key_count; first_key += kChunkKeys) {
@@ -415,6 +463,7 @@ __global__ void __launch_bounds__(32) attend_any_head(const __grid_constant__ At
       const float2 key = load_pair(keys + (first_key + threadIdx.x) * size + i);
       score = fmaf(query[i], key.x, fmaf(query[i + 1], key.y, score));
     }
+    score += bias.of(first_key + threadIdx.x);
     const float highest = fmaxf(maximum, max_across<32>(score));
     const float factor = fast_exp2(maximum - highest);
     maximum = highest;
@@ -455,15 +504,20 @@ bool try_launch(Stream& stream, const Attention& job, int most_blocks = INT32_MA
 void launch_attention(Stream& stream, const Attention& job) {
   const int wave = stream.limits().multiprocessors;
   bool launched = false;
-  if (job.layer.head_size == 16) {
+  const int size = job.layer.head_size;
+  if (job.layer.slopes != nullptr) {
+    launched = (size == 16 && try_launch<Plan<16, 5, 3, 2, true>>(stream, job)) ||
+               (size == 32 && try_launch<Plan<32, 5, 3, 1, true>>(stream, job)) ||
+               (size == 64 && try_launch<Plan<64, 2, 3, 2, true>>(stream, job));
+  } else if (size == 16) {
     launched = try_launch<Plan<16, 2, 8, 1>>(stream, job, wave) ||
                try_launch<Plan<16, 5, 3, 2>>(stream, job, 2 * wave) ||
                try_launch<Plan<16, 9, 3, 2>>(stream, job);
-  } else if (job.layer.head_size == 32) {
+  } else if (size == 32) {
     launched = try_launch<Plan<32, 2, 6, 1>>(stream, job, wave) ||
                try_launch<Plan<32, 5, 3, 1>>(stream, job, wave) ||
                try_launch<Plan<32, 9, 3, 1>>(stream, job);
-  } else if (job.layer.head_size == 64) {
+  } else if (size == 64) {
     launched = try_launch<Plan<64, 2, 3, 2>>(stream, job, 2 * wave) ||
                try_launch<Plan<64, 4, 3, 2>>(stream, job);
   }

@@ -69,7 +69,7 @@ __global__ void __launch_bounds__(kThreads)
       const float unguided = *job.velocity.at(lane + 1, i);
       velocity = fmaf(guidance, velocity - unguided, unguided);
     }
-    value = fmaf(job.step_size, velocity, value);
+    value = fmaf(job.step_size, velocity, job.sample_weight * value);
     for (int copy = 0; copy < job.lanes_per_world; ++copy) *job.sample.at(lane + copy, i) = value;
   }
   if (job.host_values != nullptr) {

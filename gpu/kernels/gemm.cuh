@@ -63,10 +63,17 @@ struct PlainInput {
   __device__ void look_ahead() const {}
 };
 
+// When an Output's operands are fetched.
+enum class Loads {
+  kConstants,  // at any time
+  kAhead,      // during the product, and then while the octet before is stored
+  kLate,       // only when they are needed
+};
+
 // Defaults for an Output.
 struct PlainOutput {
   static constexpr int kGroups = 1;
-  static constexpr bool kLoadsAhead = false;  // fetches operands while the octet before is stored
+  static constexpr Loads kLoads = Loads::kConstants;
   struct Operands {};
 
   template <typename Row>
@@ -237,7 +244,8 @@ __device__ void compute_tiles(const Gemm<Input, Output>& gemm, const BlockWork& 
   constexpr int kWarpgroups = Tile::kWarpgroups;
   constexpr int kUnit = Output::kGroups * kFeatureGroup;
   constexpr int kUnits = kWidth / kUnit;
-  constexpr bool kLoadsEarly = kUnits == 1 || Output::kLoadsAhead;
+  constexpr bool kLoadsAhead = Output::kLoads == Loads::kAhead;
+  constexpr bool kLoadsEarly = kLoadsAhead || (kUnits == 1 && Output::kLoads == Loads::kConstants);
   constexpr int kStaggerBarrier = 1 + kWarpgroups;
   const Output& output = gemm.output;
   const int warp_row = warp_uniform(threadIdx.x / 32) * 16;
@@ -260,7 +268,7 @@ __device__ void compute_tiles(const Gemm<Input, Output>& gemm, const BlockWork& 
   if (Input::kBiased)
     start_at_bias<kWidth / kFeatureGroup>(sums, sources, work.first_column + octet);
   typename Output::Operands operands;
-  if (kLoadsEarly && !Output::kLoadsAhead) operands = output.load(rows, work.first_column + octet);
+  if (kLoadsEarly && !kLoadsAhead) operands = output.load(rows, work.first_column + octet);
   gemm.input.load(resident, work.first_row, end_row, gemm.tiling.rows, warpgroup);
   gemm.input.measure(sources);
 
@@ -274,7 +282,7 @@ __device__ void compute_tiles(const Gemm<Input, Output>& gemm, const BlockWork& 
 #pragma unroll
       for (float& sum : sums) sum = 0;
     }
-    if (kLoadsEarly && (Output::kLoadsAhead || !first)) {
+    if (kLoadsEarly && (kLoadsAhead || !first)) {
       operands = output.load(rows, column + octet);
     }
     gemm.input.adjust_bias(sums, sources, column + octet);
@@ -291,7 +299,7 @@ __device__ void compute_tiles(const Gemm<Input, Output>& gemm, const BlockWork& 
       if (column + unit * kUnit >= work.end_column) break;
       if (!kLoadsEarly) operands = output.load(rows, feature);
       const typename Output::Operands current = operands;
-      if (Output::kLoadsAhead && unit + 1 < kUnits && feature + kUnit < work.end_column) {
+      if (kLoadsAhead && unit + 1 < kUnits && feature + kUnit < work.end_column) {
         operands = output.load(rows, feature + kUnit);
       }
 #pragma unroll

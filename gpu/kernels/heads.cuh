@@ -3,7 +3,6 @@
 // Norm and rotation of one head of a query or key. A key is positioned from the bf16 that the cache
 // stores, by the same code when it is new and when it moves, so a clip equals single frames.
 
-#include "gpu/kernels/launches.h"
 #include "gpu/kernels/primitives.cuh"
 
 namespace worldgen::gpu {
@@ -12,25 +11,6 @@ __device__ inline void rotate_pair(float& x, float& y, const float* sin, const f
   const float first = fmaf(cos[0], x, -sin[0] * y);
   y = fmaf(cos[1], y, sin[1] * x);
   x = first;
-}
-
-// Where one token's heads go.
-struct TokenTarget {
-  int index;
-  int permutation;
-  Bf16* cache;  // at this token in the first head's ring; null if there is none
-  const float* sin;
-  const float* cos;
-};
-
-__device__ inline TokenTarget token_target(const QkvOutput& output, int index) {
-  const LayerView& layer = output.layer;
-  const Lane& lane = output.batch.lanes[index / output.batch.tokens];
-  const int token = index % output.batch.tokens;
-  const int ring_token = lane.rings[layer.ring].write_slot * output.batch.tokens + token;
-  return {index, layer.permutation(ring_token),
-          lane.cache == nullptr ? nullptr : lane.cache + layer.at(0, ring_token),
-          lane.sin + token * layer.head_size, lane.cos + token * layer.head_size};
 }
 
 // A head of 16, 32 or 64 features in the registers of 2 or 4 neighbouring threads. A thread's

@@ -30,7 +30,7 @@ struct AdvanceSample {
   const Lane* lanes;
   Rows<float> sample, velocity;  // without a velocity the sample stays
   int worlds, lanes_per_world;
-  float step_size;
+  float sample_weight, step_size;
   float* host_values;    // null before the last step
   uint8_t* host_pixels;  // null for a latent
 };
@@ -141,8 +141,8 @@ struct NormedInput {
 
 struct EmbedOutput {
   Rows<float> residual;
-  Rows<const float> extra_tokens;
-  int patches;
+  Rows<const float> addends;  // for each token of a frame
+  int patches;                // the tokens after these are their addends alone
   NormAhead norm;
   Batch batch;
 };
@@ -159,6 +159,9 @@ void launch_residual(Stream& stream, const Weights& weights, Panels input,
 
 // The weights alternate groups of 32 value features and 32 gate features.
 void launch_gated(Stream& stream, const Weights& weights, const NormedInput& input, Panels output);
+
+void launch_floats(Stream& stream, const Weights& weights, const NormedInput& input,
+                   Rows<float> output);
 
 struct UnpatchOutput {
   Rows<float> velocity;
@@ -248,6 +251,21 @@ struct MoveKeys {
   Batch batch;
 };
 void launch_move_keys(Stream& stream, const MoveKeys& arguments, const LayerView& longest_layer);
+
+// retention.cu
+
+// See Retain. In a lane's cache the layer's states begin at `offset`, and again `slot_size` floats
+// on.
+struct Retention {
+  Rows<float> input;
+  Panels output;
+  size_t offset, slot_size;
+  int heads, head_size;
+  bool causal;
+  float decay_divisor, epsilon;
+  Batch batch;
+};
+void launch_retention(Stream& stream, const Retention& arguments);
 
 // codec.cu
 

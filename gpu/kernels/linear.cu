@@ -29,28 +29,33 @@ struct ResidualRow {
   }
 };
 
-// Starts the residual: the product for a patch, a learned vector for an extra token.
+// Starts the residual.
 struct StoreTokens : EmbedOutput, PlainOutput {
   struct Row : ResidualRow {
-    const float* extra;
+    int token;
   };
   struct Operands {
-    Octet scales[2];
+    Octet addends[2], scales[2];
   };
 
   __device__ Row row(int index) const {
-    const int extra = index % batch.tokens - patches;
-    return {ResidualRow::at(index, norm, batch), extra < 0 ? nullptr : extra_tokens.at(extra, 0)};
+    return {ResidualRow::at(index, norm, batch), index % batch.tokens};
   }
   __device__ Operands load(const Row (&rows)[2], int feature) const {
-    if (norm.scale.data == nullptr) return {};
-    return {{Octet::load_constant(rows[0].scales + feature),
-             Octet::load_constant(rows[1].scales + feature)}};
+    Operands operands{};
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      operands.addends[half] = Octet::load_constant(addends.at(rows[half].token, feature));
+      if (norm.scale.data == nullptr) continue;
+      operands.scales[half] = Octet::load_constant(rows[half].scales + feature);
+    }
+    return operands;
   }
   __device__ void store(const Row& row, bool present, int feature, const Octet (&values)[1],
                         const Operands& operands, int half) const {
-    const Octet token =
-        row.extra == nullptr ? values[0] : Octet::load_constant(row.extra + feature);
+    Octet token = operands.addends[half];
+#pragma unroll
+    for (int i = 0; i < 8; ++i) token[i] += row.token < patches ? values[0][i] : 0;
     if (present) token.store(residual.at(row.index, feature));
     if (norm.scale.data == nullptr) return;
     row.store_scaled(norm, present, feature, token, operands.scales[half]);
@@ -60,7 +65,7 @@ struct StoreTokens : EmbedOutput, PlainOutput {
 // residual += gate * product
 struct AddGated : ResidualOutput {
   static constexpr int kGroups = 1;
-  static constexpr bool kLoadsAhead = true;
+  static constexpr Loads kLoads = Loads::kAhead;
   using Row = ResidualRow;
   struct Operands {
     Octet residuals[2], gates[2], scales[2];
@@ -154,6 +159,12 @@ void launch_residual(Stream& stream, const Weights& weights, Panels input,
 void launch_gated(Stream& stream, const Weights& weights, const NormedInput& input, Panels output) {
   launch_gemm<Tile<64, 1>, Tile<128, 1>, Tile<128, 2>>(
       stream, weights, input.batch.rows(), ScaledResidual{input, {}}, StoreGated{{}, output});
+}
+
+void launch_floats(Stream& stream, const Weights& weights, const NormedInput& input,
+                   Rows<float> output) {
+  launch_gemm<Tile<64, 1>>(stream, weights, input.batch.rows(), ScaledResidual{input, {}},
+                           StoreFloats{{}, output, false});
 }
 
 void launch_unpatch(Stream& stream, const Weights& weights, const NormedInput& input,

@@ -29,7 +29,7 @@ __global__ void __launch_bounds__(kThreads) move_keys(const __grid_constant__ Mo
   const int slot = ring_token / tokens;
   const bool past = slot < ring.visible_slots && slot != ring.write_slot;
   if (!__any_sync(kWholeWarp, past)) return;
-  const int place = (slot - ring.oldest_slot + ring.visible_slots) % ring.visible_slots;
+  const int place = past ? ring.place(slot) : 0;
   const int first = threadIdx.x % kThreadsPerToken<kHeadSize> * 8;
   const int table = (place * tokens + ring_token % tokens) * layer.head_size + first;
   const Bf16* from = lane.cache + layer.stored_keys;

@@ -8,12 +8,31 @@
 namespace worldgen::gpu {
 namespace {
 
+// Where one token's heads go.
+struct TokenTarget {
+  int index;
+  int permutation;
+  Bf16* cache;  // at this token in the first head's ring; null if there is none
+  const float* sin;
+  const float* cos;
+};
+
+__device__ TokenTarget token_target(const QkvOutput& output, int index) {
+  const LayerView& layer = output.layer;
+  const Lane& lane = output.batch.lanes[index / output.batch.tokens];
+  const int token = index % output.batch.tokens;
+  const int ring_token = lane.rings[layer.ring].write_slot * output.batch.tokens + token;
+  return {index, layer.permutation(ring_token),
+          lane.cache == nullptr ? nullptr : lane.cache + layer.at(0, ring_token),
+          lane.sin + token * layer.head_size, lane.cos + token * layer.head_size};
+}
+
 template <int kHeadSize>
 struct StoreHeads : QkvOutput {
   using Heads = Head<kHeadSize>;
   using Part = typename Heads::Part;
   static constexpr int kGroups = Heads::kOctets;
-  static constexpr bool kLoadsAhead = kHeadSize < 64;
+  static constexpr Loads kLoads = kHeadSize < 64 ? Loads::kAhead : Loads::kConstants;
   struct Row {
     TokenTarget target;
     Part sin, cos;  // a thread has the same features of every head
@@ -127,8 +146,7 @@ void launch_qkv(Stream& stream, const Weights& weights, const NormedInput& input
     case 64:
       return launch_fused<64>(stream, weights, input, output);
     default:
-      launch_gemm<Tile<64, 1>>(stream, weights, input.batch.rows(), ScaledResidual{input, {}},
-                               StoreFloats{{}, output.projected, false});
+      launch_floats(stream, weights, input, output.projected);
       const unsigned blocks = divide_up(output.batch.rows() * output.layer.heads, kAnyHeadThreads);
       stream.launch(store_any_heads, {dim3(blocks, 3), kAnyHeadThreads}, output);
   }

@@ -7,7 +7,7 @@
 // sum.
 //
 // A block has kRowGroups warpgroups that share each chunk, times kKeyGroups that take the chunks in
-// turn. Two blocks with the same keys may share their copies. All this follows from the size of
+// turn. Two blocks with the same keys share their copies. All this follows from the size of
 // a frame, never from the batch.
 
 #include "gpu/kernels/launches.h"
@@ -27,10 +27,9 @@ constexpr int kPolynomialsIn16 = 6;  // weights that avoid the unit for exponent
 constexpr int kKeyBytes = kWideChunkKeys * kPanelRowBytes;
 constexpr int kThreads = 2 * kWarpgroupThreads;
 
-template <int kRows, bool kPaired>
+template <int kRows>
 struct Plan {
   static constexpr int kRowGroups = kRows, kKeyGroups = 2 / kRows;
-  static constexpr bool kPairs = kPaired;
   static constexpr bool kTakesTurns = kRows == 2;  // the warpgroups alternate at the tensor cores
   static constexpr int kStages = kRingBytes / (2 * kKeyBytes) / kKeyGroups;
 };
@@ -151,9 +150,8 @@ struct Chunks {
 
   __device__ void release(int chunk) const {
     // A block must outlive the other's arrivals, so there are none that it does not wait for.
-    if (chunk < 0 || chunk + Plan::kStages >= count || threadIdx.x % 32 >= (Plan::kPairs ? 2 : 1))
-      return;
-    Plan::kPairs ? arrive_in_pair(empty(chunk)) : arrive(empty(chunk));
+    if (chunk < 0 || chunk + Plan::kStages >= count || threadIdx.x % 32 >= 2) return;
+    arrive_in_pair(empty(chunk));
   }
   __device__ uint32_t full(unsigned chunk) const { return barriers + 16 * (chunk % Plan::kStages); }
   __device__ uint32_t empty(unsigned chunk) const { return full(chunk) + 8; }
@@ -169,9 +167,8 @@ struct Chunks {
     if (chunk >= Plan::kStages) await_phase(empty(chunk), parity(chunk) ^ 1);
     const Bf16* from = ring + chunk * Plan::kKeyGroups * kWideChunkKeys * kHeadSize;
     expect_copies(full(chunk), 2 * kKeyBytes);
-    constexpr auto copy = Plan::kPairs ? copy_for_pair : copy_tile;
-    copy(keys(chunk), from, kKeyBytes, full(chunk), cache_policy(true));
-    copy(values(chunk), from + values_offset, kKeyBytes, full(chunk), cache_policy(true));
+    copy_for_pair(keys(chunk), from, kKeyBytes, full(chunk), cache_policy(true));
+    copy_for_pair(values(chunk), from + values_offset, kKeyBytes, full(chunk), cache_policy(true));
   }
 };
 
@@ -234,9 +231,8 @@ __device__ void attend_block(const Attention& job) {
   if (lane.cache == nullptr) return await_inputs();
   if (threadIdx.x < Plan::kStages * Plan::kKeyGroups) {
     init_barrier(shared_address(shared) + 16 * threadIdx.x, 1);
-    init_barrier(shared_address(shared) + 16 * threadIdx.x + 8,
-                 (Plan::kPairs ? 8 : 4) * Plan::kRowGroups);
-    if (Plan::kPairs) publish_barriers();
+    init_barrier(shared_address(shared) + 16 * threadIdx.x + 8, 8 * Plan::kRowGroups);
+    publish_barriers();
   }
   if (threadIdx.x < 128) {
     reinterpret_cast<uint4*>(shared + kBarrierBytes + kRingBytes)[threadIdx.x] = {
@@ -244,7 +240,7 @@ __device__ void attend_block(const Attention& job) {
   }
   publish_shared_writes();
   __syncthreads();
-  if (Plan::kPairs) sync_pair();
+  sync_pair();
 
   const int warp = warp_uniform(threadIdx.x / 32);
   const int key_group = warp / 4 / Plan::kRowGroups;
@@ -259,12 +255,16 @@ __device__ void attend_block(const Attention& job) {
       layer.values - layer.keys, warp_uniform(divide_up(all_chunks - key_group, Plan::kKeyGroups))};
   if (Plan::kRowGroups == 1) prefetch_share(job, lane, all_chunks * kWideChunkKeys);
   await_inputs();
-  for (int chunk = 0; fetches && chunk < Plan::kStages; ++chunk) chunks.fetch(chunk);
+  // The queries would queue behind any more than one chunk.
+  if (fetches) chunks.fetch(0);
   __syncwarp();
 
   const int first_row = blockIdx.z * job.batch.tokens + blockIdx.x * kRows;
   Queries tile;
   tile.load(job.queries, first_row + block_row, blockIdx.y * kHeadSize, layer.logit_scale);
+  asm volatile("" : "+r"(tile.queries[15])::"memory");
+  for (int chunk = 1; fetches && chunk < Plan::kStages; ++chunk) chunks.fetch(chunk);
+  __syncwarp();
   walk_ring(tile, chunks, shared_address(shared) + kBarrierBytes + kRingBytes, warp / 4, fetches);
 
   __syncthreads();
@@ -306,8 +306,8 @@ template <typename Plan>
 void launch(Stream& stream, const Attention& job) {
   const dim3 grid(job.batch.tokens / (64 * Plan::kRowGroups), job.layer.query_heads(),
                   job.batch.lane_count);
-  stream.launch(attend_wide<Plan>,
-                {grid, kThreads, kBarrierBytes + kRingBytes + kOnesBytes, Plan::kPairs}, job);
+  stream.launch(attend_wide<Plan>, {grid, kThreads, kBarrierBytes + kRingBytes + kOnesBytes, true},
+                job);
 }
 
 }  // namespace
@@ -317,9 +317,9 @@ void launch_wide_attention(Stream& stream, const Attention& job) {
   constexpr int kFillsDevice = 128;
   if (job.batch.tokens % 256 == 0 &&
       job.batch.tokens / 128 * job.layer.query_heads() >= kFillsDevice) {
-    launch<Plan<2, true>>(stream, job);
+    launch<Plan<2>>(stream, job);
   } else {
-    launch<Plan<1, true>>(stream, job);
+    launch<Plan<1>>(stream, job);
   }
 }
 

@@ -32,7 +32,7 @@ struct StoreHidden : HiddenOutput, PlainOutput {
 };
 
 struct StoreBiasedHidden : StoreHidden {
-  static constexpr bool kLoadsAhead = true;
+  static constexpr Loads kLoads = Loads::kAhead;
   struct Operands {
     Octet biases[2];
   };

@@ -13,12 +13,12 @@ struct StorePlainHeads : WideQkvOutput {
   using Heads = Head<kHeadSize>;
   using Part = typename Heads::Part;
   static constexpr int kGroups = Heads::kOctets;
-  static constexpr bool kLoadsAhead = true;
+  static constexpr Loads kLoads = Loads::kLate;
+  // Only what can be loaded without waiting for another load, which would hold up the product.
   struct Row {
-    int index;
-    int first, first_mixed;  // this thread's first feature, in this layer's ring and in layer 0's
+    int index, token;
+    int slot, first_slot;  // in this layer's ring and in layer 0's
     Bf16* cache;
-    const Bf16* mixed;
     float sin[4 * kGroups], cos[4 * kGroups];
   };
   struct Operands {
@@ -29,14 +29,15 @@ struct StorePlainHeads : WideQkvOutput {
 
   __device__ Row row(int index) const {
     const Batch& batch = heads.batch;
-    const TokenTarget target = token_target(heads, index);
-    const Lane& lane = batch.lanes[index / batch.tokens];
-    const int first_token = lane.rings[first_ring].write_slot * batch.tokens + index % batch.tokens;
-    Row result{index, Heads::first_feature() ^ target.permutation,
-               Heads::first_feature() ^ heads.layer.permutation(first_token), target.cache,
-               lane.cache + first_values + first_token * kHeadSize};
-    const Part sin = Part::load(target.sin + Heads::first_feature());
-    const Part cos = Part::load(target.cos + Heads::first_feature());
+    const int lane_index = index / batch.tokens, token = index % batch.tokens;
+    const Lane& lane = batch.lanes[lane_index];
+    Row result{index, token, lane.rings[heads.layer.ring].write_slot,
+               lane.rings[first_ring].write_slot, lane.cache};
+    const float* table = batch.rotations +
+                         (size_t{2} * lane_index * batch.tokens + token) * kHeadSize +
+                         Heads::first_feature();
+    const Part sin = Part::load(table);
+    const Part cos = Part::load(table + batch.tokens * kHeadSize);
 #pragma unroll
     for (int pair = 0; pair < 4 * kGroups; ++pair) {
       result.sin[pair] = sin.octets[pair / 4][pair % 4 * 2];
@@ -53,9 +54,11 @@ struct StorePlainHeads : WideQkvOutput {
     for (int i = 0; i < 2 * kGroups; ++i) {
       const Row& row = rows[i % 2];
       if (row.cache == nullptr) continue;
-      operands.mixed[i % 2][i / 2] =
-          *reinterpret_cast<const uint4*>(row.mixed + head * first_ring_tokens * kHeadSize +
-                                          (row.first_mixed ^ i / 2 * kFeatureGroup));
+      const int ring_token = row.first_slot * heads.batch.tokens + row.token;
+      operands.mixed[i % 2][i / 2] = *reinterpret_cast<const uint4*>(
+          row.cache + first_values + (head * first_ring_tokens + ring_token) * kHeadSize +
+          (Heads::first_feature() ^ ring_permutation(kHeadSize, ring_token) ^
+           i / 2 * kFeatureGroup));
     }
     return operands;
   }
@@ -65,6 +68,8 @@ struct StorePlainHeads : WideQkvOutput {
                         const Operands& operands, int half) const {
     const LayerView& layer = heads.layer;
     const bool cached = present && row.cache != nullptr;
+    const int ring_token = row.slot * heads.batch.tokens + row.token;
+    const int first = Heads::first_feature() ^ ring_permutation(kHeadSize, ring_token);
     Part x;
 #pragma unroll
     for (int i = 0; i < kGroups; ++i) x.octets[i] = values[i];
@@ -75,7 +80,7 @@ struct StorePlainHeads : WideQkvOutput {
         value = fmaf(value_mix, Octet::unpack(operands.mixed[half][i / 8])[i % 8] - value, value);
       }
       const int head = (feature - values_start()) / kHeadSize;
-      if (cached) x.store(row.cache + layer.values + layer.at(head, 0), row.first);
+      if (cached) x.store(row.cache + layer.values + layer.at(head, ring_token), first);
       return;
     }
 
@@ -92,7 +97,7 @@ struct StorePlainHeads : WideQkvOutput {
       if (present) x.store_query(heads.queries, row.index, feature);
     } else if (cached) {
       const int head = (feature - layer.query_width()) / kHeadSize;
-      x.store(row.cache + layer.keys + layer.at(head, 0), row.first);
+      x.store(row.cache + layer.keys + layer.at(head, ring_token), first);
     }
   }
 };

@@ -52,13 +52,15 @@ std::string configure_h264(AVCodecContext& context, const OutputSpec& spec) {
   use_yuv420(context);
   context.width += context.width % 2;  // 4:2:0 H.264 has no odd sizes
   context.height += context.height % 2;
-  // x264's bytes depend on its thread count, so that follows from the picture and not the machine.
-  context.thread_count = std::clamp(context.width * context.height / 200'000, 1, 8);
   // Enlarged pixels are flat blocks, on which searching harder takes three times as long for a
-  // file of similar size. At crf 0 x264 would switch to a profile that browsers do not play.
+  // file of similar size.
+  const bool flat = spec.video.scale >= 4;
+  // x264's bytes depend on its thread count, so that follows from the picture and not the machine.
+  context.thread_count =
+      std::clamp(context.width * context.height / (flat ? 200'000 : 75'000), 1, 12);
+  // At crf 0 x264 would switch to a profile that browsers do not play.
   return fmt::format("preset={},crf={},x264-params=cabac\\=1:cpu-independent\\=1",
-                     spec.video.scale >= 4 ? "ultrafast" : "veryfast",
-                     std::max(1, spec.video.crf.value_or(18)));
+                     flat ? "ultrafast" : "veryfast", std::max(1, spec.video.crf.value_or(18)));
 }
 
 std::string configure_vp9(AVCodecContext& context, const OutputSpec& spec) {
