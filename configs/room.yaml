@@ -16,7 +16,7 @@ model:
   checkpoint: ../samples/models/room.safetensors
 
 sampling:
-  steps: 8
+  steps: 4
   commit: clean
 
 output:

@@ -64,7 +64,7 @@ ROOM = Recipe(
     replace(LARGE_PATCHES, retention_layers=(2, 4)),
     RoomGame,
     {
-        "sampling": {"steps": 8, "commit": "clean"},
+        "sampling": {"steps": 4, "commit": "clean"},
         "output": {"fps": 5},
         "actions": {
             "names": list(room.ACTIONS),
