@@ -137,8 +137,10 @@ class WideCompiler {
     if (adds_to_residual) layer.splits = split_count(layer.weights);
     layers_->push_back(layer);
     return [=, c = c_, layers = layers_, next = layers_->size()](const Batch& batch) {
+      // With more rows, arithmetic is the limit and memory has time to spare.
+      const bool looks_ahead = next < layers->size() && batch.lane_count * rows <= kMaxTileRows;
       return WideInput{c.workspace.panels(source.panels), batch.lane_count * rows,
-                       next < layers->size() ? first_weights(layers->at(next)) : Lookahead{},
+                       looks_ahead ? first_weights(layers->at(next)) : Lookahead{},
                        source.lengths ? c.workspace.floats(*source.lengths) : Rows<float>{},
                        source.bound};
     };

@@ -157,8 +157,14 @@ void launch_residual(Stream& stream, const Weights& weights, Panels input,
 }
 
 void launch_gated(Stream& stream, const Weights& weights, const NormedInput& input, Panels output) {
-  launch_gemm<Tile<64, 1>, Tile<128, 1>, Tile<128, 2>>(
-      stream, weights, input.batch.rows(), ScaledResidual{input, {}}, StoreGated{{}, output});
+  const auto launch = [&](auto... tiles) {
+    launch_gemm<decltype(tiles)...>(stream, weights, input.batch.rows(), ScaledResidual{input, {}},
+                                    StoreGated{{}, output});
+  };
+  // With more narrow tiles than this, wide ones were measured to be faster even for one world.
+  constexpr int kMostNarrowTiles = 32;
+  if (weights.matrix.rows > kMostNarrowTiles * 64) return launch(Tile<128, 1>{}, Tile<128, 2>{});
+  launch(Tile<64, 1>{}, Tile<128, 1>{}, Tile<128, 2>{});
 }
 
 void launch_floats(Stream& stream, const Weights& weights, const NormedInput& input,

@@ -16,16 +16,18 @@
 namespace worldgen::gpu {
 namespace {
 
-constexpr int kHeadSize = 64;
 constexpr int kBarrierBytes = 1024;
 constexpr int kRingBytes = 192 << 10;
 constexpr int kOnesBytes = 16 * kPanelRowBytes;
-constexpr uint32_t kTwoOnes = 0x3F803F80;
-constexpr int kResultFloats = kHeadSize + 8;  // a row's sums, then its weight
-
-constexpr int kPolynomialsIn16 = 6;  // weights that avoid the unit for exponentials
-constexpr int kKeyBytes = kWideChunkKeys * kPanelRowBytes;
 constexpr int kThreads = 2 * kWarpgroupThreads;
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+
+constexpr int kHeadSize = 64;
+constexpr int kKeyBytes = kWideChunkKeys * kPanelRowBytes;
+constexpr int kResultFloats = kHeadSize + 8;  // a row's sums, then its weight
+constexpr int kPolynomialsIn16 = 6;           // weights that avoid the unit for exponentials
+constexpr uint32_t kTwoOnes = 0x3F803F80;
 
 template <int kRows>
 struct Plan {
@@ -33,8 +35,6 @@ struct Plan {
   static constexpr bool kTakesTurns = kRows == 2;  // the warpgroups alternate at the tensor cores
   static constexpr int kStages = kRingBytes / (2 * kKeyBytes) / kKeyGroups;
 };
-
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
 // These take their left operand from registers, which come after the accumulators.
 #define WG_FIRST_36                                                                               \
@@ -287,27 +287,24 @@ __device__ void attend_block(const Attention& job) {
   }
 }
 
-#else
-
-template <typename Plan>
-__device__ void attend_block(const Attention& /*job*/) {
-  __trap();
-}
-
 #endif
 
 // blockIdx is (run of queries, head, lane).
-template <typename Plan>
+template <int kRowGroups>
 __global__ void __launch_bounds__(kThreads, 1) attend_wide(const __grid_constant__ Attention job) {
-  attend_block<Plan>(job);
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  attend_block<Plan<kRowGroups>>(job);
+#else
+  __trap();
+#endif
 }
 
-template <typename Plan>
+template <int kRowGroups>
 void launch(Stream& stream, const Attention& job) {
-  const dim3 grid(job.batch.tokens / (64 * Plan::kRowGroups), job.layer.query_heads(),
+  const dim3 grid(job.batch.tokens / (64 * kRowGroups), job.layer.query_heads(),
                   job.batch.lane_count);
-  stream.launch(attend_wide<Plan>, {grid, kThreads, kBarrierBytes + kRingBytes + kOnesBytes, true},
-                job);
+  stream.launch(attend_wide<kRowGroups>,
+                {grid, kThreads, kBarrierBytes + kRingBytes + kOnesBytes, true}, job);
 }
 
 }  // namespace
@@ -317,9 +314,9 @@ void launch_wide_attention(Stream& stream, const Attention& job) {
   constexpr int kFillsDevice = 128;
   if (job.batch.tokens % 256 == 0 &&
       job.batch.tokens / 128 * job.layer.query_heads() >= kFillsDevice) {
-    launch<Plan<2>>(stream, job);
+    launch<2>(stream, job);
   } else {
-    launch<Plan<1>>(stream, job);
+    launch<1>(stream, job);
   }
 }
 

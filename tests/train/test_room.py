@@ -5,7 +5,7 @@ import sys
 
 import torch
 from PIL import Image
-from program import PROGRAM
+from program import PROGRAM, ROOT
 from worldgen_train import recall, room
 
 VIEWS = room.Views.trace(16, 16)
@@ -55,3 +55,10 @@ def test_the_command_scores_and_draws_through_worldgen(train):
     assert "| 0 of 3 |" in subprocess.check_output(command, text=True)
     subprocess.run([*command, "--prompted", "--gif", "a.gif"], check=True)
     assert Image.open("a.gif").size == (256, 272)
+
+
+def test_the_sample_room_remembers():
+    command = [sys.executable, "-B", "-m", "worldgen_train.recall", ROOT / "configs/room.yaml"]
+    command += ["--worldgen", PROGRAM, "--episodes", "8"]
+    table = subprocess.check_output(command, text=True)
+    assert "| 8 of 8 |" in table or "| 7 of 8 |" in table
