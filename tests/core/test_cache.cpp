@@ -251,6 +251,8 @@ class RotatedStore final : public Backend {
   std::vector<float> encode(CacheId, std::span<const float>, bool) override { return {}; }
   std::vector<float> read_decoder(CacheId) override { return {}; }
   void write_decoder(CacheId, std::span<const float>) override {}
+  std::vector<float> read_retention(CacheId, int) override { return {}; }
+  void write_retention(CacheId, int, std::span<const float>) override {}
 
  private:
   Backend& store_;
