@@ -24,8 +24,6 @@ using Size = TestShape::Size;
 
 constexpr double kFloatTolerance = 1e-6;  // of arithmetic that is fp32 on every device
 
-Values widened(std::span<const float> values) { return {values.begin(), values.end()}; }
-
 class TwinCheck {
  public:
   TwinCheck(Scene& scene, const std::string& title, double head_gain)

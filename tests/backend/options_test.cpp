@@ -35,8 +35,6 @@ Spec tiny_spec() {
 
 std::shared_ptr<const Model> build(const Spec& spec) { return TestShape{"", {}, spec}.build(); }
 
-Values widened(std::span<const float> values) { return {values.begin(), values.end()}; }
-
 // One head of tests/data/mechanisms/retention.safetensors.
 struct GoldenRetention {
   static constexpr size_t kHeads = 2, kTokens = 48, kKeySize = 16, kValueSize = 24;

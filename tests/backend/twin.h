@@ -10,6 +10,8 @@ namespace worldgen::test {
 
 using Values = std::vector<double>;
 
+inline Values widened(std::span<const float> values) { return {values.begin(), values.end()}; }
+
 // Every operation for one lane, in double precision, written to be read and not to be fast.
 // Each returns what the operation writes to its buffer.
 struct Twin {
