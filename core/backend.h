@@ -2,11 +2,14 @@
 
 #include <array>
 #include <cstdint>
+#include <memory>
 #include <span>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
 #include "core/controls.h"
+#include "core/pilot/planner.h"
 #include "core/program.h"
 
 namespace worldgen {
@@ -33,6 +36,7 @@ struct WorldStep {
   const float* start = nullptr;  // [H, W, C] to start from in place of seeded noise
   float guidance = 1;
   bool needs_values = true;  // see StepOutput
+  CockpitStep pilot = {};
 };
 
 // World w owns the lanes from w · lanes_per_world(). They all read its sample. With two lanes the
@@ -115,6 +119,10 @@ class Backend {
   // The decoder's memory; see memory_size().
   virtual std::vector<float> read_decoder(CacheId cache) = 0;
   virtual void write_decoder(CacheId cache, std::span<const float> memory) = 0;
+
+  virtual std::unique_ptr<Planner> make_planner(const Pilot& /*pilot*/) {
+    throw std::logic_error("this back end has no planner");
+  }
 
   // Runs every pass for a batch of any size from 1. Of a cache it changes only the write slots, the
   // retention slot that is not history, and the decoder's memory, which frame 0 clears and primes.

@@ -9,6 +9,7 @@
 #include <variant>
 #include <vector>
 
+#include "core/four_bit.h"
 #include "core/tensor.h"
 
 namespace worldgen {
@@ -21,10 +22,15 @@ struct Dense {
   std::vector<float> bias;             // [outputs]
   std::vector<Tensor> more_rows = {};  // of the weight, if it is stored as several matrices
   bool in_place = false;               // host memory is to hold no copy of the weight
+  // In place of `weight` and `more_rows`. Only in ProjectQkv, GatedLinear and ResidualLinear; the
+  // two layers of a GatedLinear have it both or neither, with the same group and input scales.
+  std::optional<FourBitMatrix> four_bit = {};
 
   bool empty() const { return bias.empty(); }
   int outputs() const { return static_cast<int>(bias.size()); }
-  int inputs() const { return static_cast<int>(weight.shape()[1]); }
+  int inputs() const {
+    return static_cast<int>(four_bit ? four_bit->codes.shape()[0] : weight.shape()[1]);
+  }
   size_t weight_count() const { return empty() ? 0 : bias.size() * static_cast<size_t>(inputs()); }
   size_t stored_bytes() const;
   // Converts one output's weights, from input `first` on.
@@ -34,7 +40,7 @@ struct Dense {
 enum class NormKind {
   kRms,    // x / sqrt(mean(x²) + epsilon)
   kLayer,  // the same, after subtracting the mean
-  kNone,   // x; not for heads
+  kNone,   // x
 };
 
 // norm(row) * scale + shift. Learned weights are already folded into the two vectors.
@@ -111,13 +117,19 @@ struct Retain {
   float epsilon = 0;
 };
 
-// output = value(u) * SiLU(gate(u) + gate_bias), where u = norm(input). Either layer may be empty,
-// which leaves its factor out.
+enum class Activation {
+  kSilu,
+  kGelu,  // in its tanh form; only without a value layer
+};
+
+// output = value(u) * activation(gate(u) + gate_bias), where u = norm(input). Either layer may be
+// empty, which leaves its factor out.
 struct GatedLinear {
   BufferId input = 0, output = 0;
   ModulatedNorm norm;
   Dense value, gate;
   std::optional<BufferId> gate_bias = {};  // one row, for every token
+  Activation activation = Activation::kSilu;
 };
 
 // residual += gate * dense(input)

@@ -1,0 +1,25 @@
+#pragma once
+
+// Four-bit weights in AutoAWQ's GEMM layout.
+
+#include "core/host_device.h"
+#include "core/tensor.h"
+
+namespace worldgen {
+
+constexpr int kFourBitGroupUnit = 64;  // a group is a multiple of this many inputs
+
+// Which nibble of its word, lowest first, holds a column.
+WORLDGEN_HOST_DEVICE constexpr int nibble_of(int column) { return column % 8 / 2 + column % 2 * 4; }
+
+// weight[output, input] = (code − zero) · scale / input_scales[input], where the zero and the scale
+// are those of the input's group. The last group may be short, and outputs are padded to 8.
+struct FourBitMatrix {
+  Tensor codes;         // I32 [inputs, outputs / 8]
+  Tensor zeros;         // I32 [groups, outputs / 8]
+  Tensor scales;        // F16 [groups, outputs]
+  Tensor input_scales;  // F32 [inputs], positive
+  int group = kFourBitGroupUnit;
+};
+
+}  // namespace worldgen
