@@ -29,4 +29,5 @@ add_dependencies(worldgen worldgen_build_info)
 set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0)
 target_include_directories(worldgen SYSTEM PRIVATE ${BEAST_INCLUDE_DIR})
 target_link_libraries(worldgen PRIVATE
-  worldgen_cpu worldgen_gpu worldgen_input worldgen_output CLI11::CLI11 PkgConfig::XXHASH)
+  worldgen_cpu worldgen_gpu worldgen_input worldgen_output worldgen_quantize CLI11::CLI11
+  PkgConfig::XXHASH)

@@ -16,6 +16,8 @@
 #include "core/error.h"
 #include "core/noise.h"
 #include "core/pixels.h"
+#include "core/quantize/rounding.h"
+#include "core/stored_layers.h"
 
 namespace worldgen::apps {
 namespace {
@@ -221,6 +223,15 @@ void check_memory(const Engine& engine, const Sampling& sampling, const BenchOpt
   }
 }
 
+// Plain rounding gives the shapes, and so the speed, of what convert writes.
+io::LoadedModel model_to_time(const io::Config& config, const BenchOptions& options, int threads) {
+  io::LoadedModel model(config, {options.model.weights, options.model.window, true});
+  if (!options.quantize.int4) return model;
+  cpu::ThreadPool pool(threads);
+  return model.with_weights(quantize::round_weights(model.weights(), model.model()->program(),
+                                                    options.quantize.group, pool));
+}
+
 }  // namespace
 
 void run_bench(const BenchOptions& options) {
@@ -230,7 +241,8 @@ void run_bench(const BenchOptions& options) {
   io::Config config = load_config(options.model);
   io::check_sampling_options(config, options.sampling);
   if (options.random_weights) config.checkpoint.reset();
-  const io::LoadedModel model(config, {options.model.weights, options.model.window, true});
+  const int threads = options.device.threads.value_or(static_cast<int>(cpu::usable_cores()));
+  const io::LoadedModel model = model_to_time(config, options, threads);
   const Sampling sampling = choose_sampling(options.sampling, config.sampling);
   const std::unique_ptr<Engine> engine = make_engine(model, options.device, options.console);
   check_memory(*engine, sampling, options);
@@ -243,13 +255,15 @@ void run_bench(const BenchOptions& options) {
 
   const DeviceInfo device = engine->device();
   const std::string weights = model.weights_path().value_or("random").string();
-  const int threads = options.device.threads.value_or(static_cast<int>(cpu::usable_cores()));
+  const FourBitSummary four_bit = summarize_four_bit(model.weights());
+  const std::string form =
+      four_bit.layers == 0 ? "" : fmt::format(", int4 in groups of {}", four_bit.groups.back());
   if (!options.console.json) {
     print_result(fmt::format(
         "worldgen  {} ({})\ndevice    {}: {}, {}\nhost      {}, {}\nmodel     {}\nweights   {}\n"
         "sampling  {}, guidance {}, commit {}, {} cached\nstart-up  {:.2f} s to the first frame",
         kVersion, kCommit, device.id, device.name, device.dtype, cpu::processor_name(),
-        counted(threads, "thread"), io::describe_model(config), weights,
+        counted(threads, "thread"), io::describe_model(config), weights + form,
         counted(sampling.steps, "step"), sampling.guidance, commit_name(sampling.commit),
         counted(workload.frames_held(), "frame"), startup));
     print_heading();
@@ -275,6 +289,7 @@ void run_bench(const BenchOptions& options) {
                    .add("threads", threads)
                    .add("model", io::describe_model(config))
                    .add("weights", weights)
+                   .add("four_bit_layers", four_bit.layers)
                    .add("steps", sampling.steps)
                    .add("cfg", sampling.guidance)
                    .add("commit", commit_name(sampling.commit))

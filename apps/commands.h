@@ -46,6 +46,11 @@ struct BatchOptions {
   bool force = false;
 };
 
+struct QuantizeOptions {
+  bool int4 = false;
+  int group = 64;
+};
+
 struct BenchOptions {
   ModelOptions model;
   DeviceOptions device;
@@ -55,6 +60,7 @@ struct BenchOptions {
   double seconds = 3;
   bool profile = false;
   bool random_weights = false;
+  QuantizeOptions quantize;
 };
 
 struct InspectOptions {
@@ -65,6 +71,7 @@ struct InspectOptions {
 struct ConvertOptions {
   ModelOptions model;
   std::filesystem::path folder;
+  QuantizeOptions quantize;
   ConsoleOptions console;
 };
 

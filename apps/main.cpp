@@ -67,6 +67,16 @@ void add_engine(CLI::App& app, ModelOptions& model, SamplingOptions& sampling,
   add_table(app, device_options(), device, "Device");
 }
 
+void add_quantize(CLI::App& app, QuantizeOptions& o, const char* help) {
+  CLI::Option* quantize = add_option(app, "quantize", "int4", help,
+                                     [&o](Value v) { o.int4 = v.word({"int4"}) == "int4"; });
+  add_option(app, "group", "64|128", "Inputs that share a scale and a zero (default 64)",
+             [&o](Value v) {
+               o.group = std::stoi(v.word({"64", "128"}));
+             })
+      ->needs(quantize);
+}
+
 void define(CLI::App& app, RenderOptions& o) {
   add_console(app, o.console);
   add_table(app, video_options(), o.job, "Video");
@@ -117,6 +127,7 @@ void define(CLI::App& app, BenchOptions& o) {
              [&o](Value v) { o.seconds = v.number(0, 86'400); });
   add_flag(app, "--profile", o.profile, "Also time each kind of operation");
   add_flag(app, "--random-weights", o.random_weights, "Ignore the config's checkpoint");
+  add_quantize(app, o.quantize, "Round the weights to four bits first");
   add_console(app, o.console);
   add_engine(app, o.model, o.sampling, o.device);
 }

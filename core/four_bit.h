@@ -8,6 +8,8 @@
 namespace worldgen {
 
 constexpr int kFourBitGroupUnit = 64;  // a group is a multiple of this many inputs
+constexpr int kCodesPerWord = 8;
+constexpr unsigned kHighestCode = 15;
 
 // Which nibble of its word, lowest first, holds a column.
 WORLDGEN_HOST_DEVICE constexpr int nibble_of(int column) { return column % 8 / 2 + column % 2 * 4; }
@@ -20,6 +22,12 @@ struct FourBitMatrix {
   Tensor scales;        // F16 [groups, outputs]
   Tensor input_scales;  // F32 [inputs], positive
   int group = kFourBitGroupUnit;
+
+  size_t bytes() const;
+  int zero(size_t group_index, size_t output) const;
+  float scale(size_t group_index, size_t output) const;
+  // Expands one output's weights, from input `first` on. It is slow.
+  void read_row(size_t output, size_t first, std::span<float> out) const;
 };
 
 }  // namespace worldgen

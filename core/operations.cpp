@@ -5,12 +5,14 @@
 namespace worldgen {
 
 size_t Dense::stored_bytes() const {
+  if (four_bit) return four_bit->bytes();
   size_t bytes = weight.bytes().size();
   for (const Tensor& part : more_rows) bytes += part.bytes().size();
   return bytes;
 }
 
 void Dense::read_row(size_t output, size_t first, std::span<float> out) const {
+  if (four_bit) return four_bit->read_row(output, first, out);
   const Tensor* part = &weight;
   for (size_t next = 0; output >= static_cast<size_t>(part->shape()[0]); ++next) {
     output -= static_cast<size_t>(part->shape()[0]);

@@ -5,6 +5,7 @@
 
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <variant>
 #include <vector>
@@ -21,10 +22,13 @@ struct Dense {
   Tensor weight;                       // [outputs, inputs], of any floating type
   std::vector<float> bias;             // [outputs]
   std::vector<Tensor> more_rows = {};  // of the weight, if it is stored as several matrices
-  bool in_place = false;               // host memory is to hold no copy of the weight
+  bool in_place = false;               // host memory is to hold no fp32 copy of the weight
   // In place of `weight` and `more_rows`. Only in ProjectQkv, GatedLinear and ResidualLinear; the
   // two layers of a GatedLinear have it both or neither, with the same group and input scales.
   std::optional<FourBitMatrix> four_bit = {};
+  // Of a layer that a file may hold in four bits; see core/stored_layers.h.
+  std::string name = {};
+  std::vector<std::string> sources = {};
 
   bool empty() const { return bias.empty(); }
   int outputs() const { return static_cast<int>(bias.size()); }

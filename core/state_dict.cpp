@@ -66,7 +66,7 @@ void check_state_dict(const std::vector<TensorLayout>& layout, const TensorMap& 
       throw InputError(fmt::format("tensor {} is {}; weights must be F32, F16 or BF16", name,
                                    dtype_name(tensor.dtype())));
     }
-    if (!all_finite(tensor)) {
+    if (is_floating(tensor.dtype()) && !all_finite(tensor)) {
       throw InputError(fmt::format("tensor {} holds NaN or infinity", name));
     }
   }

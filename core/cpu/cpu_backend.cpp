@@ -65,7 +65,7 @@ class CpuBackend : public Backend {
     return {"cpu",
             processor_name() + " (" + machine_.kernels.instruction_set + ", " +
                 std::to_string(threads) + (threads == 1 ? " thread)" : " threads)"),
-            "fp32"};
+            "fp32", footprint_.mean_weight_bytes()};
   }
 
   MemoryUse memory() const override {

@@ -1,6 +1,7 @@
 #include "core/cpu/footprint.h"
 
 #include "core/cpu/codec_runner.h"
+#include "core/cpu/four_bit_panels.h"
 #include "core/memory_check.h"
 
 namespace worldgen::cpu {
@@ -10,7 +11,10 @@ Footprint footprint_of(const Machine& machine) {
   Footprint bytes;
   for (const Operation& operation : program.operations) {
     for (const Dense* layer : dense_layers(operation)) {
-      if (layer->in_place) {
+      bytes.weight_count += layer->weight_count();
+      if (layer->four_bit) {
+        bytes.packed_weights += FourBitPanels::bytes_for(*layer->four_bit);
+      } else if (layer->in_place) {
         bytes.weights_in_place += layer->stored_bytes();
       } else {
         bytes.packed_weights += layer->weight_count() * sizeof(float);
@@ -24,6 +28,7 @@ Footprint footprint_of(const Machine& machine) {
   for (const auto* chain : {&program.codec->encoder, &program.codec->decoder}) {
     bytes.cache += memory_size(*chain) * sizeof(float);
     for (const CodecLayer& layer : *chain) {
+      bytes.weight_count += layer.filter.weight_count();
       bytes.packed_weights += layer.filter.weight_count() * sizeof(float);
     }
   }

@@ -14,6 +14,12 @@ struct Footprint {
   size_t cache = 0;  // with the codec's memory
   size_t codec_scratch = 0;
   size_t video = 0;  // a decoded step, as floats and bytes
+  size_t weight_count = 0;
+
+  double mean_weight_bytes() const {
+    return static_cast<double>(weights_in_place + packed_weights) /
+           static_cast<double>(weight_count);
+  }
 };
 
 Footprint footprint_of(const Machine& machine);

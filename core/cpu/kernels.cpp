@@ -17,6 +17,7 @@
 
 #include "core/cpu/simd/attention-inl.h"
 #include "core/cpu/simd/elementwise-inl.h"
+#include "core/cpu/simd/four_bit-inl.h"
 #include "core/cpu/simd/multiply-inl.h"
 #include "core/cpu/simd/winograd-inl.h"
 
@@ -28,6 +29,7 @@ const Kernels* target_kernels() {
                                   .vector = kVector,
                                   .panel = kPanel,
                                   .multiply = multiply,
+                                  .expand_four_bit = expand_four_bit,
                                   .silu = silu_rows,
                                   .multiply_by_silu = multiply_by_silu,
                                   .add_gated = add_gated,

@@ -7,6 +7,7 @@
 // rows are padded to whole panels, and it may read and write that padding.
 
 #include <cstddef>
+#include <cstdint>
 
 #include "core/cpu/floats.h"
 #include "core/program.h"
@@ -25,6 +26,18 @@ struct Product {
   size_t rows = 0, depth = 0;
   size_t columns = 0;               // a multiple of the vector
   const float* upcoming = nullptr;  // as much memory as `right`, to fetch meanwhile
+};
+
+constexpr size_t kInputsPerWord = 4;
+
+// weight[input, column] = (code · scale + offset) · input_factors[input]
+struct FourBitPanel {
+  // [depth / kInputsPerWord, vector]. Each byte of a word is one input, with the code of that
+  // column in its low half and that of the column a vector further on in its high half.
+  const uint32_t* codes = nullptr;
+  const float* grids = nullptr;  // [groups, scales then offsets, panel]
+  const float* input_factors = nullptr;
+  size_t depth = 0, group = 0;
 };
 
 // y = (x − centre) · scale + shift, for each channel
@@ -69,6 +82,7 @@ struct Kernels {
   size_t vector, panel;  // floats
 
   void (*multiply)(const Product& product);
+  void (*expand_four_bit)(const FourBitPanel& panel, float* out);
   // These take `rows` rows of one panel's width.
   void (*silu)(ConstRows in, size_t rows, Rows out);
   void (*multiply_by_silu)(ConstRows gate, size_t rows, Rows out);

@@ -10,17 +10,34 @@ Linear::Linear(const Machine& machine, std::vector<const Dense*> layers)
       layers_(std::move(layers)),
       depth_(layers_.front()->inputs()),
       width_(machine.padded(layers_.front()->outputs())),
-      weights_(in_place() ? 0 : layers_.size() * width_ * depth_),
+      weights_(resident() ? layers_.size() * width_ * depth_ : 0),
       bias_(Floats::zeros(layers_.size() * width_)) {
   const size_t panel = kernels_.panel;
+  for (const Dense* layer : layers_) {
+    if (layer->four_bit) four_bit_.emplace_back(kernels_, *layer->four_bit);
+  }
   float* bias = bias_.data();
   for (size_t column = 0; column < width_; column += panel) {
-    if (!in_place()) pack(column, weights_.data() + column * layers_.size() * depth_);
+    if (resident()) pack(column, weights_.data() + column * layers_.size() * depth_);
     for (const Dense* layer : layers_) {
       std::copy_n(&layer->bias[column], std::min(panel, layer->bias.size() - column), bias);
       bias += panel;
     }
   }
+}
+
+size_t Linear::bytes() const {
+  size_t total = weights_.bytes() + bias_.bytes();
+  for (const FourBitPanels& panels : four_bit_) total += panels.bytes();
+  return total;
+}
+
+const float* Linear::scratch_panels(size_t column) const {
+  const size_t size = kernels_.panel * depth_;
+  float* out = thread_scratch(layers_.size() * size);
+  if (four_bit_.empty()) pack(column, out);
+  for (size_t i = 0; i < four_bit_.size(); ++i) four_bit_[i].expand(column, out + i * size);
+  return out;
 }
 
 void Linear::pack(size_t column, float* out) const {
@@ -51,7 +68,7 @@ void Linear::pack(size_t column, float* out) const {
 void Linear::apply(ConstRows in, Block block, Rows out, size_t layer) const {
   const size_t panel = kernels_.panel, start = block.column * layers_.size() + layer * panel;
   const float* weights =
-      in_place() ? block.weights + layer * panel * depth_ : weights_.data() + start * depth_;
+      resident() ? weights_.data() + start * depth_ : block.weights + layer * panel * depth_;
   kernels_.multiply({.left = in.from(block.rows.first),
                      .right = {weights, panel},
                      .out = out,
@@ -59,7 +76,7 @@ void Linear::apply(ConstRows in, Block block, Rows out, size_t layer) const {
                      .rows = block.rows.count,
                      .depth = depth_,
                      .columns = panel,
-                     .upcoming = in_place() ? weights : weights + panel * depth_});
+                     .upcoming = resident() ? weights + panel * depth_ : weights});
 }
 
 NormedLinear::NormedLinear(const Machine& machine, BufferId input, const ModulatedNorm& norm,

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <vector>
 
+#include "core/cpu/four_bit_panels.h"
 #include "core/cpu/stage.h"
 
 namespace worldgen::cpu {
@@ -27,21 +28,21 @@ struct BlockBuffer {
 // Dense layers of one shape as panels of [inputs, outputs], in the order in which they are read.
 // A panel stays in the first-level cache while a block's rows go by and the next is fetched.
 // Weights that stay in place are packed a panel at a time, for all lanes, whenever they are used.
+// Four-bit weights are expanded likewise, but by each block unless it has few rows.
 class Linear {
  public:
   Linear(const Machine& machine, std::vector<const Dense*> layers);
 
   size_t width() const { return width_; }  // outputs, padded with zeros
-  size_t bytes() const { return weights_.bytes() + bias_.bytes(); }
+  size_t bytes() const;
 
   // Calls task(lane, block) for blocks that cover `rows` rows of the result.
   template <class Task>
   void for_blocks(const Wave& wave, size_t rows, const Task& task) const {
     const size_t parts = divide_up(rows, kBlockRows), panels = width_ / kernels_.panel;
-    if (in_place()) {
+    if (!resident() && (four_bit_.empty() || rows < kBlockRows / 2)) {
       return wave.pool.for_each(panels, [&](size_t i) {
-        float* weights = thread_scratch(layers_.size() * kernels_.panel * depth_);
-        pack(i * kernels_.panel, weights);
+        const float* weights = scratch_panels(i * kernels_.panel);
         for (Lane& lane : wave.lanes) {
           for (size_t part = 0; part < parts; ++part) {
             task(lane, Block{even_part(rows, parts, part), i * kernels_.panel, weights});
@@ -50,7 +51,9 @@ class Linear {
       });
     }
     wave.for_each(parts * panels, [&](Lane& lane, size_t i) {
-      task(lane, Block{even_part(rows, parts, i / panels), i % panels * kernels_.panel});
+      const size_t column = i % panels * kernels_.panel;
+      task(lane, Block{even_part(rows, parts, i / panels), column,
+                       resident() ? nullptr : scratch_panels(column)});
     });
   }
 
@@ -58,14 +61,17 @@ class Linear {
   void apply(ConstRows in, Block block, Rows out, size_t layer = 0) const;
 
  private:
-  bool in_place() const { return layers_.front()->in_place; }
+  // Whether weights_ holds the panels.
+  bool resident() const { return !layers_.front()->in_place && !layers_.front()->four_bit; }
   // Each layer's panel of the outputs from `column` on.
   void pack(size_t column, float* out) const;
+  const float* scratch_panels(size_t column) const;  // the same, in the thread's scratch
 
   const Kernels& kernels_;
   std::vector<const Dense*> layers_;
   size_t depth_, width_;
   Floats weights_, bias_;
+  std::vector<FourBitPanels> four_bit_;  // of each layer, or empty
 };
 
 // A modulated norm of a token buffer, into each lane's inputs, and the layers that read it.

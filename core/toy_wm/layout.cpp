@@ -148,4 +148,31 @@ std::vector<TensorLayout> state_dict_layout(const Spec& spec, const Variant& var
   return builder.finish();
 }
 
+std::vector<LayerLayout> four_bit_layers(const Spec& spec) {
+  const int64_t width = spec.d_model;
+  std::vector<LayerLayout> layers;
+  for (int block = 0; block < spec.n_blocks; ++block) {
+    const std::string prefix = block_prefix(block);
+    const std::string attention = prefix + "selfattn.", retention = prefix + "retention.";
+    if (spec.retains(block)) {
+      layers.push_back({retention + "QKVG_decay",
+                        width,
+                        {retention + "QKVG.weight", retention + "decay.weight"}});
+      layers.push_back({retention + "O", width});
+    } else if (spec.generation == Generation::kDit) {
+      layers.push_back({attention + "QKV", width});
+      layers.push_back({attention + "O", width});
+    } else {
+      layers.push_back(
+          {attention + "QKV", width, {attention + "W_Q", attention + "W_K", attention + "W_V"}});
+      layers.push_back({attention + "O", width, {attention + "W_O"}});
+    }
+    layers.push_back({prefix + "geglu.up_proj", width});
+    layers.push_back(
+        {.name = prefix + "geglu.up_gate", .inputs = width, .partner = layers.back().name});
+    layers.push_back({prefix + "geglu.down", 4 * width});
+  }
+  return layers;
+}
+
 }  // namespace worldgen::toy_wm

@@ -64,53 +64,69 @@ class StateDict {
     return result;
   }
 
+  // These four may be in four bits.
+  Dense block_layer(const std::string& name) const {
+    return read_layer(layers_, weights_, name, floats(name + ".bias"));
+  }
+
   Dense qkv(const std::string& block) const {
-    Dense stored = stored_qkv(block);
-    if (spec_.rope_type != RopeType::kNeox) return stored;
-    const std::vector<size_t> order = head_order(spec_);
-    const size_t heads = 2 * static_cast<size_t>(spec_.n_heads);  // of q and k
-    return {{stored.weight.shape(), reordered(stored.weight.floats(), order, heads, width())},
-            reordered(stored.bias, order, heads, 1)};
+    const std::string prefix = block + "selfattn.";
+    const auto in_order = [&](const std::vector<float>& values, size_t row_size) {
+      const size_t heads = 2 * static_cast<size_t>(spec_.n_heads);  // of q and k
+      return reordered(values, head_order(spec_), heads, row_size);
+    };
+    const bool fused = spec_.generation == Generation::kDit;
+    const std::vector<float> bias =
+        fused ? floats(prefix + "QKV.bias") : joined(prefix, {"b_Q", "b_K", "b_V"});
+    return read_layer(layers_, weights_, prefix + "QKV", in_order(bias, 1), [&] {
+      const Tensor weight = fused ? tensor(prefix + "QKV.weight") : fused_projections(prefix);
+      if (spec_.rope_type != RopeType::kNeox) return weight;
+      return Tensor(weight.shape(), in_order(weight.floats(), width()));
+    });
   }
 
   // All that Retain reads, as one layer.
   Dense retention_inputs(const std::string& block) const {
-    const auto joined = [&](const char* part) {
-      std::vector<float> values = floats(block + "retention.QKVG" + part);
-      const std::vector<float> more = floats(block + "retention.decay" + part);
-      values.insert(values.end(), more.begin(), more.end());
-      return values;
-    };
-    return {{{4L * spec_.d_model + spec_.n_heads, spec_.d_model}, joined(".weight")},
-            joined(".bias")};
-  }
-
-  Dense stored_qkv(const std::string& block) const {
-    if (spec_.generation == Generation::kDit) return dense(block + "selfattn.QKV");
-    std::vector<float> weight;
-    std::vector<float> bias;
-    for (const char* part : {"Q", "K", "V"}) {
-      const std::vector<float> rows = transposed(tensor(block + "selfattn.W_" + part), width(),
-                                                 static_cast<size_t>(spec_.head_size()));
-      weight.insert(weight.end(), rows.begin(), rows.end());
-      const std::vector<float> offsets = floats(block + "selfattn.b_" + part);
-      bias.insert(bias.end(), offsets.begin(), offsets.end());
-    }
-    return {{{3L * spec_.d_model, spec_.d_model}, std::move(weight)}, std::move(bias)};
+    const std::string prefix = block + "retention.";
+    return read_layer(layers_, weights_, prefix + "QKVG_decay",
+                      joined(prefix, {"QKVG.bias", "decay.bias"}), [&] {
+                        return Tensor({4L * spec_.d_model + spec_.n_heads, spec_.d_model},
+                                      joined(prefix, {"QKVG.weight", "decay.weight"}));
+                      });
   }
 
   Dense attention_output(const std::string& block) const {
-    if (spec_.generation == Generation::kDit) return dense(block + "selfattn.O");
-    return {{{spec_.d_model, spec_.d_model},
-             transposed(tensor(block + "selfattn.W_O"), width(), width())},
-            floats(block + "selfattn.b_O")};
+    const std::string prefix = block + "selfattn.";
+    if (spec_.generation == Generation::kDit) return block_layer(prefix + "O");
+    return read_layer(layers_, weights_, prefix + "O", floats(prefix + "b_O"), [&] {
+      return Tensor({spec_.d_model, spec_.d_model},
+                    transposed(tensor(prefix + "W_O"), width(), width()));
+    });
   }
 
  private:
   size_t width() const { return static_cast<size_t>(spec_.d_model); }
 
+  std::vector<float> joined(const std::string& prefix,
+                            std::initializer_list<const char*> names) const {
+    std::vector<float> values;
+    for (const char* name : names) {
+      const std::vector<float> more = floats(prefix + name);
+      values.insert(values.end(), more.begin(), more.end());
+    }
+    return values;
+  }
+
+  // Each is stored as [heads, width, head_size].
+  Tensor fused_projections(const std::string& prefix) const {
+    const Shape shape = {3L * spec_.d_model, spec_.d_model};
+    const Tensor stored(shape, joined(prefix, {"W_Q", "W_K", "W_V"}));
+    return {shape, transposed(stored, width(), static_cast<size_t>(spec_.head_size()))};
+  }
+
   const Spec& spec_;
   const TensorMap& weights_;
+  std::vector<LayerLayout> layers_ = four_bit_layers(spec_);
 };
 
 class ToyWorldModel final : public Model {
@@ -235,14 +251,15 @@ class ToyWorldModel final : public Model {
     add(Retain{tokens.to_retain, tokens.attended, program_.retention_layers++, spec_.retention_mask,
                kDecayDivisor, kRmsEpsilon});
     program_.cache_operations = program_.operations.size();
-    return state.dense(block + "retention.O");
+    return state.block_layer(block + "retention.O");
   }
 
   void add_block(const StateDict& state, int layer, const TokenBuffers& tokens) {
     const std::string block = block_prefix(layer);
     const auto add_hidden = [&](const ModulatedNorm& norm) {
-      add(GatedLinear{tokens.residual, tokens.hidden, norm, state.dense(block + "geglu.up_proj"),
-                      state.dense(block + "geglu.up_gate")});
+      add(GatedLinear{tokens.residual, tokens.hidden, norm,
+                      state.block_layer(block + "geglu.up_proj"),
+                      state.block_layer(block + "geglu.up_gate")});
     };
     // Each half has a shift, a scale and a gate, but a parallel block's MLP has only its gate.
     const int width = spec_.d_model;
@@ -256,7 +273,7 @@ class ToyWorldModel final : public Model {
     if (parallel) add_hidden(norm);
     add(ResidualLinear{tokens.attended, tokens.residual, std::move(output), first + 2 * width});
     if (!parallel) add_hidden(modulated(state.norm(block + "norm2"), mlp));
-    add(ResidualLinear{tokens.hidden, tokens.residual, state.dense(block + "geglu.down"),
+    add(ResidualLinear{tokens.hidden, tokens.residual, state.block_layer(block + "geglu.down"),
                        parallel ? mlp : mlp + 2 * width});
   }
 
@@ -276,7 +293,7 @@ std::shared_ptr<const Model> build_model(const Spec& spec, const TensorMap& weig
   }
   const TensorMap used = without_unused_tensors(weights);
   const Variant variant = find_variant(spec, used);
-  check_state_dict(state_dict_layout(spec, variant), used);
+  check_state_dict(state_dict_layout(spec, variant), four_bit_layers(spec), used);
   if (variant.stem_norms && spec.d_model / 2 % kStemGroups != 0) {
     throw InputError(fmt::format("the stem has group norms, so d_model ({}) must divide by {}",
                                  spec.d_model, 2 * kStemGroups));

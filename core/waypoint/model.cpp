@@ -50,7 +50,7 @@ class ProgramBuilder {
     program_.actions = 1;
     program_.codec = build_codec(spec_.latent(), spec_.display(), weights_);
 
-    const int widest = std::max(spec_.mlp_ratio * spec_.d_model, spec_.n_buttons + kControlAxes);
+    const int widest = std::max(hidden_width(), spec_.n_buttons + kControlAxes);
     ones_ = conditioning_.add_constant(1, widest);
     zeros_ = conditioning_.add_constant(0, widest);
     const FrameShape latent = spec_.latent();
@@ -59,7 +59,7 @@ class ProgramBuilder {
     residual_ = add_buffer({spec_.tokens(), 1, spec_.d_model, true});
     queries_ = add_buffer({spec_.tokens(), 1, spec_.d_model});
     attended_ = add_buffer({spec_.tokens(), 1, spec_.d_model});
-    hidden_ = add_buffer({spec_.tokens(), 1, spec_.mlp_ratio * spec_.d_model});
+    hidden_ = add_buffer({spec_.tokens(), 1, hidden_width()});
 
     add_controls();
     add_embedding();
@@ -75,12 +75,16 @@ class ProgramBuilder {
     return static_cast<BufferId>(program_.buffers.size()) - 1;
   }
 
+  int hidden_width() const { return spec_.mlp_ratio * spec_.d_model; }
+
   void add(Operation operation) { program_.operations.push_back(std::move(operation)); }
 
-  Dense dense(const std::string& name) const {
-    const Tensor& weight = weights_.at(name + ".weight");
-    return {.weight = weight, .bias = std::vector<float>(weight.shape()[0]), .in_place = true};
+  Dense dense(const std::string& name, int outputs) const {
+    Dense layer = read_layer(layers_, weights_, name, std::vector<float>(outputs));
+    layer.in_place = true;
+    return layer;
   }
+  Dense dense(const std::string& name) const { return dense(name, spec_.d_model); }
 
   ModulatedNorm plain(NormKind kind) const { return {kind, kEpsilon, ones_, zeros_}; }
   ModulatedNorm modulated(int offset) const {
@@ -90,9 +94,13 @@ class ProgramBuilder {
   // The controls reach a block as a bias for its fusion layer.
   void add_controls() {
     const BufferId controls = add_buffer({1, 1, spec_.n_buttons + kControlAxes, true});
-    const BufferId hidden = add_buffer({1, 1, spec_.mlp_ratio * spec_.d_model});
+    const BufferId hidden = add_buffer({1, 1, hidden_width()});
     const BufferId embedded = add_buffer({1, 1, spec_.d_model, true});
-    add(GatedLinear{controls, hidden, plain(NormKind::kNone), {}, dense("ctrl_emb.mlp.fc1")});
+    // Never in four bits: its inputs are a mouse's counts and buttons that no calibration covers.
+    const Dense first = {.weight = weights_.at("ctrl_emb.mlp.fc1.weight"),
+                         .bias = std::vector<float>(hidden_width()),
+                         .in_place = true};
+    add(GatedLinear{controls, hidden, plain(NormKind::kNone), {}, first});
     add(GatedLinear{hidden, embedded, plain(NormKind::kNone), dense("ctrl_emb.mlp.fc2"), {}});
     for (int block = 0; block < spec_.n_layers; ++block) {
       if (!spec_.fuses_controls(block)) continue;
@@ -135,10 +143,8 @@ class ProgramBuilder {
     const int mlp = conditioning_.add_head(prefix + "mlp_cond_head.");
     const int gate = 2 * spec_.d_model;
 
-    Dense qkv = dense(prefix + "attn.q_proj");
-    qkv.more_rows = {weights_.at(prefix + "attn.k_proj.weight"),
-                     weights_.at(prefix + "attn.v_proj.weight")};
-    qkv.bias.resize(program_.attention_width() + 2 * program_.cache_width());
+    Dense qkv =
+        dense(prefix + "attn.qkv_proj", program_.attention_width() + 2 * program_.cache_width());
     const float mix = block == 0 ? 0 : weights_.at(prefix + "attn.v_lamb").floats().front();
     add(ProjectQkv{residual_, queries_, modulated(attention), std::move(qkv), block, mix});
     program_.cache_operations = program_.operations.size();
@@ -153,7 +159,8 @@ class ProgramBuilder {
                       control_biases_.at(block)});
       add(ResidualLinear{attended_, residual_, dense(prefix + "ctrl_mlpfusion.fc2"), ones_});
     }
-    add(GatedLinear{residual_, hidden_, modulated(mlp), {}, dense(prefix + "dit_mlp.fc1")});
+    add(GatedLinear{
+        residual_, hidden_, modulated(mlp), {}, dense(prefix + "dit_mlp.fc1", hidden_width())});
     add(ResidualLinear{hidden_, residual_, dense(prefix + "dit_mlp.fc2"), mlp + gate});
   }
 
@@ -174,6 +181,7 @@ class ProgramBuilder {
   const Spec& spec_;
   const TensorMap& weights_;
   Conditioning& conditioning_;
+  std::vector<LayerLayout> layers_ = four_bit_layers(spec_);
   Program program_;
   int ones_ = 0, zeros_ = 0;  // in the modulation row, for norms and sums that are not modulated
   BufferId residual_ = 0, queries_ = 0, attended_ = 0, hidden_ = 0;
@@ -221,7 +229,7 @@ class WaypointModel final : public Model {
 std::shared_ptr<const Model> build_model(const Spec& spec, const TensorMap& weights) {
   validate(spec);
   const TensorMap used = without_unused_tensors(weights);
-  check_state_dict(state_dict_layout(spec, used), used);
+  check_state_dict(state_dict_layout(spec, used), four_bit_layers(spec), used);
   return std::make_shared<WaypointModel>(spec, used);
 }
 

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <array>
 #include <bit>
 #include <cmath>
 #include <memory>
@@ -10,6 +11,9 @@
 
 namespace worldgen::waypoint {
 namespace {
+
+constexpr std::array kFusionLayers = {"ctrl_mlpfusion.fc1_x", "ctrl_mlpfusion.fc1_c",
+                                      "ctrl_mlpfusion.fc2"};
 
 void add_block(const Spec& spec, int block, std::vector<TensorLayout>& layout) {
   const auto add = [&](const std::string& name, const Shape& shape) {
@@ -31,9 +35,7 @@ void add_block(const Spec& spec, int block, std::vector<TensorLayout>& layout) {
     }
   }
   if (!spec.fuses_controls(block)) return;
-  for (const char* name : {"fc1_x", "fc1_c", "fc2"}) {
-    add(fmt::format("ctrl_mlpfusion.{}.weight", name), {width, width});
-  }
+  for (const char* name : kFusionLayers) add(fmt::format("{}.weight", name), {width, width});
 }
 
 // The tensor whose values a published checkpoint repeats under this name.
@@ -68,6 +70,24 @@ std::vector<TensorLayout> state_dict_layout(const Spec& spec, const TensorMap& s
     layout.push_back(std::move(tensor));
   }
   return layout;
+}
+
+std::vector<LayerLayout> four_bit_layers(const Spec& spec) {
+  const int64_t width = spec.d_model, hidden = width * spec.mlp_ratio;
+  std::vector<LayerLayout> layers = {{"ctrl_emb.mlp.fc2", hidden}};
+  for (int block = 0; block < spec.n_layers; ++block) {
+    const std::string prefix = block_prefix(block), attention = prefix + "attn.";
+    layers.push_back(
+        {attention + "qkv_proj",
+         width,
+         {attention + "q_proj.weight", attention + "k_proj.weight", attention + "v_proj.weight"}});
+    layers.push_back({attention + "out_proj", width});
+    layers.push_back({prefix + "dit_mlp.fc1", width});
+    layers.push_back({prefix + "dit_mlp.fc2", hidden});
+    if (!spec.fuses_controls(block)) continue;
+    for (const char* name : kFusionLayers) layers.push_back({prefix + name, width});
+  }
+  return layers;
 }
 
 TensorMap without_unused_tensors(TensorMap weights) {

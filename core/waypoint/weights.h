@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "core/state_dict.h"
+#include "core/stored_layers.h"
 #include "core/waypoint/spec.h"
 
 namespace worldgen::waypoint {
@@ -16,6 +16,7 @@ std::string block_prefix(int block);
 
 // Every tensor that is read. The autoencoder has the widths of `stored`, else the published ones.
 std::vector<TensorLayout> state_dict_layout(const Spec& spec, const TensorMap& stored);
+std::vector<LayerLayout> four_bit_layers(const Spec& spec);  // those that may be
 
 TensorMap without_unused_tensors(TensorMap weights);
 

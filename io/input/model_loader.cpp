@@ -114,16 +114,21 @@ std::optional<fs::path> find_checkpoint(const Config& config) {
 
 struct LoadedModel::Contents {
   std::shared_ptr<const ModelSection> section;
+  std::optional<int> window;
   Loaded files;
   ActionSpace action_space;
   ActionSequence default_actions;
-  std::once_flag fingerprinted;
-  std::string fingerprint;
+  struct Fingerprint {
+    std::once_flag computed;
+    std::string text;
+  };
+  std::shared_ptr<Fingerprint> fingerprint = std::make_shared<Fingerprint>();
 };
 
 LoadedModel::LoadedModel(const Config& config, const LoadOptions& options)
     : contents_(std::make_shared<Contents>()) {
   contents_->section = config.model;
+  contents_->window = options.window;
   Loaded& loaded = contents_->files;
   const auto for_family = [&](const auto& action) { std::visit(action, config.model->spec); };
   if (options.window) for_family([&](const auto& spec) { check_window(spec, *options.window); });
@@ -162,6 +167,17 @@ LoadedModel::LoadedModel(const Config& config, const LoadOptions& options)
   }
 }
 
+LoadedModel LoadedModel::with_weights(TensorMap weights) const {
+  LoadedModel other = *this;
+  other.contents_ = std::make_shared<Contents>(*contents_);
+  other.contents_->fingerprint = std::make_shared<Contents::Fingerprint>();
+  Loaded& loaded = other.contents_->files;
+  loaded.weights = std::move(weights);
+  std::visit([&](const auto& spec) { build(spec, contents_->window, loaded); },
+             contents_->section->spec);
+  return other;
+}
+
 const std::shared_ptr<const Model>& LoadedModel::model() const { return contents_->files.model; }
 
 const ActionSpace& LoadedModel::action_space() const { return contents_->action_space; }
@@ -181,11 +197,11 @@ const std::vector<std::string>& LoadedModel::warnings() const { return contents_
 const TensorMap& LoadedModel::weights() const { return contents_->files.weights; }
 
 const std::string& LoadedModel::fingerprint() const {
-  std::call_once(contents_->fingerprinted, [this] {
+  std::call_once(contents_->fingerprint->computed, [this] {
     const auto entries = model_entries(*contents_->section);
-    contents_->fingerprint = content_hash({weights(), {entries.begin(), entries.end()}});
+    contents_->fingerprint->text = content_hash({weights(), {entries.begin(), entries.end()}});
   });
-  return contents_->fingerprint;
+  return contents_->fingerprint->text;
 }
 
 }  // namespace worldgen::io

@@ -28,6 +28,9 @@ class LoadedModel {
   // Throws InputError.
   explicit LoadedModel(const Config& config, const LoadOptions& options = {});
 
+  // The same model with other weights, such as its own in four bits. Throws InputError.
+  LoadedModel with_weights(TensorMap weights) const;
+
   const std::shared_ptr<const Model>& model() const;
   const ActionSpace& action_space() const;
   const ActionSequence& default_actions() const;  // the config's, else all 0

@@ -2,12 +2,12 @@
 add_executable(backend_tests
   cpu_test.cpp device.cpp history_test.cpp invariance_test.cpp main.cpp operations_test.cpp
   options_test.cpp retention_twin.cpp rollout_test.cpp scene.cpp shapes.cpp twin.cpp
-  waypoint_test.cpp)
+  waypoint_test.cpp checks.cpp four_bit_test.cpp)
 worldgen_configure_target(backend_tests TEST)
 target_compile_options(backend_tests PRIVATE -O1)
 set_source_files_properties(retention_twin.cpp twin.cpp PROPERTIES COMPILE_OPTIONS -O3)
 target_link_libraries(backend_tests PRIVATE
-  doctest::doctest worldgen_cpu worldgen_gpu worldgen_input PkgConfig::HIGHWAY)
+  doctest::doctest worldgen_cpu worldgen_gpu worldgen_input worldgen_quantize PkgConfig::HIGHWAY)
 
 foreach(device cpu cuda)
   add_test(NAME backend_${device} COMMAND backend_tests --device=${device}

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "tests/backend/checks.h"
 #include "tests/backend/device.h"
 #include "tests/backend/scene.h"
 #include "tests/backend/shapes.h"
@@ -13,10 +14,6 @@ namespace worldgen::test {
 namespace {
 
 using Size = TestShape::Size;
-using Results = std::vector<std::vector<float>>;
-
-// A batch repeats this many different worlds, so that every place in it can be checked.
-constexpr size_t kKinds = 5;
 
 // The CUDA back end picks its tiles by the size of the batch.
 std::vector<size_t> batch_sizes(const TestShape& shape) {
@@ -26,55 +23,12 @@ std::vector<size_t> batch_sizes(const TestShape& shape) {
   return {2, 3, 5, 16, 40, 100, 256};
 }
 
-// What one operation writes for each lane of a batch.
-Results operation_results(Scene& scene, const StepBatch& batch, size_t index) {
-  const Operation& operation = scene.program().operations[index];
-  scene.backend().run_prefix(batch, index + 1);
-  const std::vector<float> buffer = scene.backend().read_buffer(written_buffer(operation));
-  const size_t size = buffer.size() / batch.lanes.size();
-  Results results;
-  for (const LaneStep& lane : batch.lanes) {
-    const float* first = &buffer.at(results.size() * size);
-    std::vector<float>& result = results.emplace_back(first, first + size);
-    if (const auto* project = std::get_if<ProjectQkv>(&operation)) {
-      const SlotContents slot = scene.written_slot(lane, project->layer);
-      result.insert(result.end(), slot.keys.begin(), slot.keys.end());
-      result.insert(result.end(), slot.values.begin(), slot.values.end());
-    }
-  }
-  return results;
-}
-
-void add_worlds(Scene& scene, size_t count) {
-  const int window = scene.program().rings[0].window;
-  const std::array<int, kKinds> ages = {2 * window + 1, 0, window / 3, 1, 2};
-  for (size_t i = 0; i < count; ++i) scene.add_world(ages.at(i % kKinds), i % kKinds, i < kKinds);
-}
-
 TEST_CASE("invariance: each operation in any batch") {
   for_each_shape(Size::kReal, [](TestShape shape) {
     shape.spec.n_blocks = 1;
     shape.spec.retention_layers.assign(shape.spec.retention_layers.empty() ? 0 : 1, 0);
     Scene scene(shape.build());
-    const std::vector<size_t> sizes = batch_sizes(shape);
-    add_worlds(scene, sizes.back() + kKinds);
-    for (size_t index = 0; index < scene.program().operations.size(); ++index) {
-      Results alone;
-      for (size_t kind = 0; kind < kKinds; ++kind) {
-        alone.push_back(operation_results(scene, scene.batch(kind, 1), index).front());
-      }
-      for (const size_t size : sizes) {
-        const size_t first = (size + 2) % kKinds;
-        const Results results = operation_results(scene, scene.batch(first, size), index);
-        int differing_lanes = 0;
-        for (size_t lane = 0; lane < size; ++lane) {
-          differing_lanes += same_bits(results[lane], alone[(first + lane) % kKinds]) ? 0 : 1;
-        }
-        INFO("operation ", index, " (",
-             std::string(operation_name(scene.program().operations[index])), "), batch ", size);
-        CHECK(differing_lanes == 0);
-      }
-    }
+    check_operations_in_batches(scene, batch_sizes(shape));
   });
 }
 

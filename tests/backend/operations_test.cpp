@@ -12,6 +12,7 @@
 #include "core/pixels.h"
 #include "core/waypoint/model.h"
 #include "core/waypoint/weights.h"
+#include "tests/backend/checks.h"
 #include "tests/backend/device.h"
 #include "tests/backend/scene.h"
 #include "tests/backend/shapes.h"
@@ -24,118 +25,6 @@ using Size = TestShape::Size;
 
 constexpr double kFloatTolerance = 1e-6;  // of arithmetic that is fp32 on every device
 
-class TwinCheck {
- public:
-  TwinCheck(Scene& scene, const std::string& title, double head_gain)
-      : scene_(scene), program_(scene.program()) {
-    const size_t width = program_.modulation_width;
-    for (size_t i = 0; i < scene.lanes.size(); ++i) {
-      const LaneStep& lane = scene.lanes[i];
-      twins_.push_back({program_, scene.backend().key_form(), lane,
-                        std::span(scene.pass().modulation).subspan(lane.action * width, width)});
-      twins_.back().buffers[program_.sample] =
-          widened({scene.worlds[i].start, program_.buffer(program_.sample).size()});
-      if (program_.controls)
-        twins_.back().buffers[*program_.controls] = control_vector(lane.controls);
-    }
-    for (size_t i = 0; i < program_.operations.size(); ++i) check_operation(i, head_gain);
-
-    std::string report = fmt::format("{:<24}", title);
-    for (const auto& [name, error] : worst_) report += fmt::format(" {} {:.1e}", name, error.norm);
-    fmt::print("{}\n", report);
-  }
-
- private:
-  Values control_vector(const Controls& controls) const {
-    Values row = {controls.mouse_x, controls.mouse_y};
-    for (int i = kControlAxes; i < program_.buffer(*program_.controls).channels; ++i) {
-      row.push_back(controls.held(i - kControlAxes) ? 1 : 0);
-    }
-    row.push_back(controls.scroll);
-    return row;
-  }
-
-  void check_operation(size_t index, double head_gain) {
-    const Operation& operation = program_.operations[index];
-    const BufferId written = written_buffer(operation);
-    const size_t size = program_.buffer(written).size();
-    scene_.backend().run_prefix(scene_.batch(), index + 1);
-    const std::vector<float> outputs = scene_.backend().read_buffer(written);
-    REQUIRE(outputs.size() == twins_.size() * size);
-
-    for (size_t lane = 0; lane < twins_.size(); ++lane) {
-      Twin& twin = twins_[lane];
-      INFO("operation ", index, ", lane ", lane, " at frame ", twin.lane.frame);
-      double tolerance = operation_tolerance();
-      if (const auto* attend = std::get_if<Attend>(&operation)) {
-        load_visible_slots(twin, attend->layer);
-        tolerance *= head_gain;  // a logit's rounding grows with its size
-      }
-      const auto* retain = std::get_if<Retain>(&operation);
-      if (retain != nullptr) load_retained(lane, retain->layer);
-      const Values expected = std::visit([&](const auto& op) { return twin.run(op); }, operation);
-      const Values output = widened(std::span(outputs).subspan(lane * size, size));
-      Values actual = output;
-      if (std::holds_alternative<ResidualLinear>(operation)) {
-        for (size_t i = 0; i < size; ++i) actual[i] -= twin.buffers.at(written)[i];
-      }
-      judge(std::string(operation_name(operation)), error_between(actual, expected), tolerance);
-      if (const auto* project = std::get_if<ProjectQkv>(&operation)) {
-        const SlotContents slot = scene_.written_slot(twin.lane, project->layer);
-        judge("keys", error_between(widened(slot.keys), twin.keys), tolerance);
-        judge("values", error_between(widened(slot.values), twin.values), tolerance);
-      }
-      if (retain != nullptr) check_retained(lane, retain->layer);
-      twin.buffers[written] = output;
-    }
-  }
-
-  void load_visible_slots(Twin& twin, int layer) {
-    twin.keys = twin.values = {};
-    for (int slot = 0; slot < twin.lane.rings.at(program_.layer(layer).ring).visible_slots;
-         ++slot) {
-      const SlotContents contents = scene_.read_slot(twin.lane, layer, slot);
-      twin.keys.insert(twin.keys.end(), contents.keys.begin(), contents.keys.end());
-      twin.values.insert(twin.values.end(), contents.values.begin(), contents.values.end());
-    }
-  }
-
-  Values retained(const LaneStep& lane, int slot, int layer) {
-    const std::vector<float> all = scene_.backend().read_retention(lane.cache, slot);
-    const size_t size = all.size() / program_.retention_layers;
-    return widened(std::span(all).subspan(layer * size, size));
-  }
-
-  void load_retained(size_t index, int layer) {
-    Twin& twin = twins_[index];
-    twin.retained = twin.lane.continues_clip ? twins_[index - 1].retained
-                                             : retained(twin.lane, twin.lane.retention_slot, layer);
-    if (twin.lane.frame == 0) std::ranges::fill(twin.retained, 0);
-  }
-
-  // The state is fp32 on every device, but its products may have rounded inputs.
-  void check_retained(size_t index, int layer) {
-    if (index + 1 < twins_.size() && twins_[index + 1].lane.continues_clip) return;
-    size_t first = index;
-    while (twins_[first].lane.continues_clip) --first;
-    const LaneStep& lane = twins_[first].lane;
-    const Values state = retained(lane, 1 - lane.retention_slot, layer);
-    judge("state", error_between(state, twins_[index].retained), operation_tolerance());
-  }
-
-  void judge(const std::string& name, Error error, double tolerance) {
-    INFO(name);
-    CHECK(error.norm <= tolerance);
-    CHECK(error.element <= 15 * tolerance);  // one wrong element can hide in the norm
-    worst_[name].include(error);
-  }
-
-  Scene& scene_;
-  const Program& program_;
-  std::vector<Twin> twins_;
-  std::map<std::string, Error> worst_;
-};
-
 void check_against_twins(const TestShape& shape) {
   Scene scene(shape.build());
   const int window = shape.spec.n_window;
@@ -147,28 +36,7 @@ void check_against_twins(const TestShape& shape) {
     scene.add_world(window - 1, 3);
     scene.add_world(window, 4);
   }
-  TwinCheck(scene, shape.name, shape.head_gain);
-}
-
-// Odd sizes, a group of three, and a first layer on the strided ring.
-waypoint::Spec odd_waypoint(int head_size) {
-  return {.height = 3,
-          .width = 5,
-          .channels = 3,
-          .d_model = 6 * head_size,
-          .n_layers = 3,
-          .mlp_ratio = 1,
-          .n_heads = 6,
-          .n_kv_heads = 2,
-          .local_window = 3,
-          .global_window = 8,
-          .global_pinned_dilation = 2,
-          .global_attn_period = 2,
-          .n_buttons = 40,
-          .ctrl_conditioning_period = 2,
-          .base_fps = 15,
-          .inference_fps = 30,
-          .scheduler_sigmas = {1, 0.5, 0}};
+  check_operations(scene, shape.name, shape.head_gain);
 }
 
 void check_waypoint_against_twins(const waypoint::Spec& spec,
@@ -176,7 +44,7 @@ void check_waypoint_against_twins(const waypoint::Spec& spec,
   Scene scene(waypoint::build_model(spec, waypoint::formula_weights(spec)), 0,
               {2, 1, Commit::kClean});
   for (const int64_t frame : frames) scene.add_world(frame, scene.lanes.size());
-  TwinCheck(scene, fmt::format("waypoint-{}x{}", spec.tokens(), spec.d_model), 1);
+  check_operations(scene, fmt::format("waypoint-{}x{}", spec.tokens(), spec.d_model), 1);
 }
 
 std::vector<float> step_values(Scene& scene, const StepBatch& batch) {
@@ -213,7 +81,7 @@ TEST_CASE("operations match their twins over a clip") {
     while (scene.lanes.back().frame + 1 < shape.spec.n_window) {
       scene.continue_clip(scene.lanes.size());
     }
-    TwinCheck(scene, shape.name, shape.head_gain);
+    check_operations(scene, shape.name, shape.head_gain);
   });
 }
 

@@ -77,7 +77,7 @@ std::vector<TestShape> option_shapes() {
 
 }  // namespace
 
-std::shared_ptr<const Model> TestShape::build() const {
+TensorMap TestShape::weights() const {
   TensorMap weights = toy_wm::random_weights(spec);
   for (auto& [key, tensor] : weights) {
     if (key.find("selfattn.ln") == std::string::npos) continue;
@@ -85,7 +85,11 @@ std::shared_ptr<const Model> TestShape::build() const {
     for (float& value : values) value *= head_gain;
     tensor = Tensor(tensor.shape(), std::move(values));
   }
-  return toy_wm::build_model(spec, weights);
+  return weights;
+}
+
+std::shared_ptr<const Model> TestShape::build() const {
+  return toy_wm::build_model(spec, weights());
 }
 
 const std::vector<TestShape>& test_shapes() {
@@ -127,6 +131,26 @@ void for_each_shape(TestShape::Size largest, const std::function<void(const Test
     if (shape.size > largest) continue;
     SUBCASE(shape.name.c_str()) { check(shape); }
   }
+}
+
+waypoint::Spec odd_waypoint(int head_size) {
+  return {.height = 3,
+          .width = 5,
+          .channels = 3,
+          .d_model = 6 * head_size,
+          .n_layers = 3,
+          .mlp_ratio = 1,
+          .n_heads = 6,
+          .n_kv_heads = 2,
+          .local_window = 3,
+          .global_window = 8,
+          .global_pinned_dilation = 2,
+          .global_attn_period = 2,
+          .n_buttons = 40,
+          .ctrl_conditioning_period = 2,
+          .base_fps = 15,
+          .inference_fps = 30,
+          .scheduler_sigmas = {1, 0.5, 0}};
 }
 
 }  // namespace worldgen::test

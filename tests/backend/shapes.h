@@ -7,6 +7,7 @@
 
 #include "core/model.h"
 #include "core/toy_wm/spec.h"
+#include "core/waypoint/spec.h"
 
 namespace worldgen::test {
 
@@ -23,6 +24,7 @@ struct TestShape {
   toy_wm::Spec spec;
   float head_gain = 1;  // multiplies the weights of the query and key norms
 
+  TensorMap weights() const;
   std::shared_ptr<const Model> build() const;
 };
 
@@ -30,5 +32,8 @@ const std::vector<TestShape>& test_shapes();
 
 // Runs `check` as a subcase for each shape up to a size.
 void for_each_shape(TestShape::Size largest, const std::function<void(const TestShape&)>& check);
+
+// Odd sizes, a group of three, and a first layer on the strided ring.
+waypoint::Spec odd_waypoint(int head_size);
 
 }  // namespace worldgen::test

@@ -14,10 +14,8 @@ double silu(double x) { return x / (1 + std::exp(-x)); }
 // [rows, inputs] to [rows, outputs]
 Values linear(const Dense& dense, const Values& in) {
   const size_t inputs = dense.inputs(), outputs = dense.outputs(), rows = in.size() / inputs;
-  std::vector<float> weight = dense.weight.floats();
-  for (const Tensor& part : dense.more_rows) {
-    std::ranges::copy(part.floats(), std::back_inserter(weight));
-  }
+  std::vector<float> weight(outputs * inputs);
+  for (size_t i = 0; i < outputs; ++i) dense.read_row(i, 0, {&weight[i * inputs], inputs});
   Values out(rows * outputs);
   for (size_t row = 0; row < rows; ++row) {
     const double* x = &in[row * inputs];

@@ -1,0 +1,5 @@
+add_library(worldgen_quantize STATIC rounding.cpp)
+worldgen_configure_target(worldgen_quantize)
+# Without traps the compiler may vectorise comparisons; no result changes.
+target_compile_options(worldgen_quantize PRIVATE -ffp-contract=off -fno-trapping-math)
+target_link_libraries(worldgen_quantize PUBLIC worldgen_cpu)
