@@ -9,6 +9,7 @@
 
 #include "core/attention_shares.h"
 #include "core/error.h"
+#include "core/pilot/decoder.h"
 
 namespace worldgen {
 namespace {
@@ -50,6 +51,22 @@ World::World(Engine& engine, const WorldState& state)
     add_lane();
     lanes_.back()->restore(lane);
   }
+  if (state.pilot) restore_pilot(*state.pilot);
+}
+
+void World::restore_pilot(const PilotState& state) {
+  seat_ = state.pilot ? std::make_unique<Seat>(state, engine_->planner_for(state.pilot)) : nullptr;
+}
+
+void World::set_pilot(std::shared_ptr<const Pilot> pilot, float temperature) {
+  PilotState before = seat_ ? seat_->save() : PilotState{};
+  if (before.pilot == pilot && before.temperature == temperature) return;
+  restore_pilot({std::move(pilot), temperature, std::move(before.seen)});
+}
+
+void World::set_seed(uint64_t seed) {
+  if (seat_ && seed != seed_) seat_->drop_plan();
+  seed_ = seed;
 }
 
 void World::add_lane() {
@@ -71,11 +88,13 @@ void World::reset() {
   steps_generated_ = 0;
   prompted_last_ = false;
   for (const auto& lane : lanes_) lane->reset();
+  if (seat_) seat_->reset();
 }
 
 WorldState World::save() const {
   WorldState state{seed_, steps_generated_, sampling_, {}};
   for (const auto& lane : lanes_) state.lanes.push_back(lane->save());
+  if (seat_) state.pilot = seat_->save();
   return state;
 }
 
@@ -125,11 +144,33 @@ ScheduleId Engine::schedule_for(const Sampling& sampling) {
   return id;
 }
 
-std::vector<Engine::Group> Engine::group(std::span<const StepRequest> requests) {
-  std::vector<Group> groups;
+Planner& Engine::planner_for(const std::shared_ptr<const Pilot>& pilot) {
+  const auto found = std::ranges::find(pilots_, pilot, &SeatedPilot::pilot);
+  if (found != pilots_.end()) return *found->planner;
+  pilot::check_fit(*pilot, *model_);
+  pilots_.push_back({pilot, backend_->make_planner(*pilot)});
+  return *pilots_.back().planner;
+}
+
+void Engine::renew_plans(std::span<const StepRequest> requests) {
+  for (const SeatedPilot& seated : pilots_) {
+    std::vector<Seat*> seats;
+    std::vector<PlanRequest> plans;
+    for (const StepRequest& request : requests) {
+      Seat* seat = request.world->seat_.get();
+      if (!request.piloted || seat->has_plan() || &seat->planner() != seated.planner.get())
+        continue;
+      seats.push_back(seat);
+      plans.push_back(seat->plan_request(request.world->seed_, request.world->steps_generated_));
+    }
+    if (!plans.empty()) seated.planner->plan(plans);
+    for (Seat* seat : seats) seat->start_plan();
+  }
+}
+
+void Engine::check(std::span<const StepRequest> requests) const {
   std::unordered_set<const World*> seen(requests.size());
-  for (size_t index = 0; index < requests.size(); ++index) {
-    const StepRequest& request = requests[index];
+  for (const StepRequest& request : requests) {
     const World& world = *request.world;
     if (world.engine_ != this || !seen.insert(&world).second) {
       throw std::logic_error("a step takes each of the engine's own worlds at most once");
@@ -137,8 +178,18 @@ std::vector<Engine::Group> Engine::group(std::span<const StepRequest> requests) 
     if (!request.noise.empty() && request.noise.size() != model_->sample_shape().size()) {
       throw std::logic_error("noise must have the shape of a sample");
     }
+    if (request.piloted && !world.seat_) throw std::logic_error("the world has no pilot");
     check(request.action);
+  }
+}
 
+std::vector<Engine::Group> Engine::group(std::span<const StepRequest> requests) {
+  check(requests);
+  renew_plans(requests);
+  std::vector<Group> groups;
+  for (size_t index = 0; index < requests.size(); ++index) {
+    const StepRequest& request = requests[index];
+    const World& world = *request.world;
     const ScheduleId schedule = schedule_for(world.sampling_);
     const bool guided = world.sampling_.guided();
     auto found = std::ranges::find_if(groups, [&](const Group& other) {
@@ -151,8 +202,23 @@ std::vector<Engine::Group> Engine::group(std::span<const StepRequest> requests) 
                              .start = request.noise.empty() ? nullptr : request.noise.data(),
                              .guidance = world.sampling_.guidance,
                              .needs_values = request.needs_values});
+    if (world.seat_) found->worlds.back().pilot = world.seat_->step(request.piloted);
     for (size_t lane = 0; lane < world.lanes_.size(); ++lane) {
       found->lanes.push_back(world.lanes_[lane]->lane(lane_action(lane, request.action)));
+    }
+  }
+  return groups;
+}
+
+// A step that is not committed must leave the cockpits alone, so choices go through the host.
+std::vector<Engine::Group> Engine::group_for_trial(std::span<const StepRequest> requests) {
+  std::vector<Group> groups = group(requests);
+  for (Group& members : groups) {
+    for (size_t i = 0; i < members.worlds.size(); ++i) {
+      const CockpitStep pilot = std::exchange(members.worlds[i].pilot, {});
+      if (pilot.plan_index < 0) continue;
+      members.lanes[i * members.batch().lanes_per_world()].action =
+          pilot.cockpit->read().plan.at(static_cast<size_t>(pilot.plan_index)).action;
     }
   }
   return groups;
@@ -163,8 +229,11 @@ void Engine::step(std::span<const StepRequest> requests, const FrameCallback& on
   const auto frames = static_cast<size_t>(model_->frames_per_step());
   for (const Group& members : group(requests)) {
     const StepOutput output = backend_->step(members.batch());
+    std::vector<std::optional<Choice>> choices;
     for (const size_t request : members.requests) {
       World& world = *requests[request].world;
+      choices.push_back(world.seat_ ? world.seat_->commit(requests[request].piloted)
+                                    : std::nullopt);
       ++world.steps_generated_;
       world.prompted_last_ = false;
       for (const auto& lane : world.lanes_) lane->commit();
@@ -175,7 +244,7 @@ void Engine::step(std::span<const StepRequest> requests, const FrameCallback& on
                {output.values.empty() ? output.values : output.values.subspan(i * size, size),
                 output.pixels.subspan(i * size, size),
                 output.latents.subspan(i / frames * latent, latent),
-                !output.spoiled.empty() && output.spoiled[i / frames] != 0});
+                !output.spoiled.empty() && output.spoiled[i / frames] != 0, choices[i / frames]});
     }
   }
 }
@@ -202,6 +271,7 @@ void Engine::prompt(World& world, std::span<const float> frames, std::span<const
   const size_t size = model_->sample_shape().size();
   std::vector<float> latents;
   if (model_->program().codec) frames = latents = encode(world, frames);
+  if (world.seat_ && !frames.empty()) world.seat_->show(frames);
 
   while (!actions.empty()) {
     const size_t count =
@@ -226,11 +296,11 @@ void Engine::prompt(World& world, std::span<const float> frames, std::span<const
 
 std::vector<float> Engine::attention_shares(const StepRequest& request) {
   return worldgen::attention_shares(model_->program(), *backend_,
-                                    group({&request, 1}).front().batch());
+                                    group_for_trial({&request, 1}).front().batch());
 }
 
 std::vector<OperationTime> Engine::profile(std::span<const StepRequest> requests) {
-  const std::vector<Group> groups = group(requests);
+  const std::vector<Group> groups = group_for_trial(requests);
   if (groups.size() != 1) throw std::logic_error("profiled worlds must share their settings");
   return backend_->profile(groups.front().batch());
 }

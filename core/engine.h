@@ -13,6 +13,7 @@
 #include "core/cost.h"
 #include "core/kv_cache.h"
 #include "core/model.h"
+#include "core/pilot/seat.h"
 #include "core/world_state.h"
 
 namespace worldgen {
@@ -31,9 +32,14 @@ class World {
   uint64_t steps_generated() const { return steps_generated_; }
   const KvCache& cache(size_t lane = 0) const { return *lanes_.at(lane); }
 
-  void set_seed(uint64_t seed) { seed_ = seed; }
+  void set_seed(uint64_t seed);
   // Turning guidance on starts the second lane from a copy of the first.
   void set_sampling(Sampling sampling);
+  // From now on it sees the world's frames, as well as those that an earlier pilot saw. Null
+  // removes it. Throws InputError if it does not fit the model.
+  void set_pilot(std::shared_ptr<const Pilot> pilot, float temperature = 0);
+  // The same, with the frames and the plan of a saved state in place of this world's.
+  void restore_pilot(const PilotState& state);
   void reset();
   WorldState save() const;
 
@@ -48,6 +54,7 @@ class World {
   Sampling sampling_;
   bool prompted_last_ = false;  // so the encoder's memory leads up to the next frame
   std::vector<std::unique_ptr<KvCache>> lanes_;  // the second, if guided, always has action 0
+  std::unique_ptr<Seat> seat_;                   // null without a pilot
 };
 
 struct StepRequest {
@@ -55,6 +62,7 @@ struct StepRequest {
   Action action;
   std::span<const float> noise = {};  // shaped like the sample; empty for seeded noise
   bool needs_values = true;           // otherwise FrameView::values may be empty, which is quicker
+  bool piloted = false;  // the world's pilot chooses in place of `action`; otherwise its plan ends
 };
 
 // [H, W, C], valid during the callback.
@@ -63,6 +71,7 @@ struct FrameView {
   std::span<const uint8_t> pixels;
   std::span<const float> latent = {};  // that it was decoded from, if any
   bool spoiled = false;                // the values were left out, and some are NaN or infinite
+  std::optional<Choice> choice = {};   // of a piloted step
 };
 
 using FrameCallback = std::function<void(size_t request, const FrameView& frame)>;
@@ -98,13 +107,23 @@ class Engine {
   friend class World;
   struct Group;
 
+  struct SeatedPilot {
+    std::shared_ptr<const Pilot> pilot;
+    std::unique_ptr<Planner> planner;
+  };
+
   std::vector<Group> group(std::span<const StepRequest> requests);
+  std::vector<Group> group_for_trial(std::span<const StepRequest> requests);
+  Planner& planner_for(const std::shared_ptr<const Pilot>& pilot);
+  void renew_plans(std::span<const StepRequest> requests);
   ScheduleId schedule_for(const Sampling& sampling);
   void check(Action action) const;
+  void check(std::span<const StepRequest> requests) const;
   std::vector<float> encode(World& world, std::span<const float> frames);
 
   std::shared_ptr<const Model> model_;
   std::unique_ptr<Backend> backend_;
+  std::vector<SeatedPilot> pilots_;
   std::map<std::pair<int, Commit>, ScheduleId> schedules_;
   std::optional<ScheduleId> prompt_schedule_;
 };

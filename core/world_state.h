@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
+#include <optional>
 #include <vector>
 
 #include "core/backend.h"
@@ -26,12 +28,22 @@ struct CacheState {
   bool operator==(const CacheState&) const = default;
 };
 
+struct PilotState {
+  std::shared_ptr<const Pilot> pilot;  // null as read from a file; a world then has no pilot
+  float temperature = 0;
+  std::vector<float> seen = {};   // [frames, H, W, C], oldest first
+  std::vector<Choice> plan = {};  // what is left of it
+
+  bool operator==(const PilotState&) const = default;
+};
+
 // All of a world, in host memory, for any back end of the same model.
 struct WorldState {
   uint64_t seed = 0;
   uint64_t steps_generated = 0;
   Sampling sampling;
   std::vector<CacheState> lanes;  // two if guided
+  std::optional<PilotState> pilot = {};
 
   bool operator==(const WorldState&) const = default;
 };

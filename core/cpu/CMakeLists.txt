@@ -1,7 +1,7 @@
 add_library(worldgen_cpu STATIC
   attention_stages.cpp cache_layout.cpp codec_runner.cpp cpu_backend.cpp footprint.cpp host.cpp
   image_stages.cpp kernels.cpp linear.cpp retention.cpp thread_pool.cpp token_stages.cpp
-  four_bit_panels.cpp winograd.cpp)
+  cpu_planner.cpp four_bit_panels.cpp stages.cpp winograd.cpp)
 worldgen_configure_target(worldgen_cpu)
 # Left to itself the compiler may fuse a multiply and an add in one tile size and not in another,
 # and tile sizes follow the thread count.

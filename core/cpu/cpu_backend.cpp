@@ -8,9 +8,10 @@
 #include <utility>
 
 #include "core/cpu/codec_runner.h"
+#include "core/cpu/cpu_planner.h"
 #include "core/cpu/footprint.h"
 #include "core/cpu/host.h"
-#include "core/cpu/stage.h"
+#include "core/cpu/stages.h"
 #include "core/noise.h"
 #include "core/pixels.h"
 
@@ -48,16 +49,11 @@ class CpuBackend : public Backend {
         frame_(program.buffer(program.sample)),
         machine_{program, kernels, CacheLayout(program, kernels)},
         footprint_(footprint_of(machine_)),
-        pool_(threads),
-        stages_(program.operations.size()) {
+        pool_(threads) {
     check_fits(footprint_, available_memory());
     if (program.codec) codec_.emplace(machine_, pool_);
-    pool_.for_each(stages_.size(), [&](size_t i) {
-      stages_[i] =
-          std::visit([&](const auto& operation) { return make_stage(machine_, operation); },
-                     program.operations[i]);
-    });
-    lanes_.push_back(make_lane());
+    stages_ = make_stages(machine_, pool_);
+    lanes_.push_back(make_lane(machine_, stages_));
   }
 
   DeviceInfo device() const override {
@@ -85,10 +81,7 @@ class CpuBackend : public Backend {
   }
 
   ScheduleId add_schedule(Schedule schedule) override {
-    for (Pass& pass : schedule.passes) {
-      pass.modulation.reserve(pass.modulation.size() + kMaxPanel);  // or resize() would double it
-      pass.modulation.resize(pass.modulation.size() + kMaxPanel);
-    }
+    for (Pass& pass : schedule.passes) pad_modulation(pass);
     schedules_.push_back(std::move(schedule));
     return static_cast<ScheduleId>(schedules_.size() - 1);
   }
@@ -145,8 +138,16 @@ class CpuBackend : public Backend {
     std::ranges::copy(memory, decoder_memory(cache).begin());
   }
 
+  std::unique_ptr<Planner> make_planner(const Pilot& pilot) override {
+    return cpu::make_planner(pilot, machine_.kernels, pool_);
+  }
+
   StepOutput step(const StepBatch& batch) override {
     run(batch, Stopwatch(nullptr), true);
+    for (size_t i = 0; i < batch.worlds.size(); ++i) {
+      if (batch.worlds[i].pilot.cockpit == nullptr) continue;
+      record_frame(batch.worlds[i].pilot, {&samples_[i * frame_.size()], frame_.size()});
+    }
     return codec_ ? StepOutput{video_, pixels_, samples_} : StepOutput{samples_, pixels_};
   }
 
@@ -185,37 +186,6 @@ class CpuBackend : public Backend {
   std::span<float> encoder_memory(CacheId cache) {
     const std::span<float> before = decoder_memory(cache);
     return {before.data() + before.size(), memory_size(program_.codec->encoder)};
-  }
-
-  Lane make_lane() const {
-    ScratchSize scratch;
-    for (const auto& stage : stages_) {
-      scratch = {std::max(scratch.inputs, stage->scratch.inputs),
-                 std::max(scratch.outputs, stage->scratch.outputs),
-                 std::max(scratch.statistics, stage->scratch.statistics)};
-    }
-    Lane lane;
-    lane.buffers.resize(program_.buffers.size());
-    std::vector<std::pair<float**, size_t>> parts = {{&lane.inputs, scratch.inputs},
-                                                     {&lane.outputs, scratch.outputs},
-                                                     {&lane.statistics, scratch.statistics}};
-    for (size_t i = 0; i < lane.buffers.size(); ++i) {
-      lane.buffers[i].stride = machine_.stride(static_cast<BufferId>(i));
-      parts.emplace_back(&lane.buffers[i].data,
-                         program_.buffers[i].rows() * lane.buffers[i].stride);
-    }
-    for (size_t i = 0; i < program_.rings.size(); ++i) {
-      parts.emplace_back(&lane.rotations[i], 2 * machine_.cache_layout.capacity(program_.rings[i]) *
-                                                 program_.head_size);
-    }
-    size_t total = 0;
-    for (const auto& part : parts) total += round_up(part.second, kMaxPanel);
-    lane.memory = Floats::zeros(total);
-    float* next = lane.memory.data();
-    for (const auto& [start, size] : parts) {
-      *start = std::exchange(next, next + round_up(size, kMaxPanel));
-    }
-    return lane;
   }
 
   // Calls visit(head, index in the ring, offset in [tokens, heads, head_size]).
@@ -304,7 +274,7 @@ class CpuBackend : public Backend {
 
   Wave start_wave(const StepBatch& batch, Range worlds) {
     active_lanes_ = worlds.count * batch.lanes_per_world();
-    while (lanes_.size() < active_lanes_) lanes_.push_back(make_lane());
+    while (lanes_.size() < active_lanes_) lanes_.push_back(make_lane(machine_, stages_));
     for (size_t i = 0; i < active_lanes_; ++i) {
       lanes_[i].step = batch.lanes[worlds.first * batch.lanes_per_world() + i];
       lanes_[i].cache = caches_.at(lanes_[i].step.cache).data();
@@ -312,6 +282,12 @@ class CpuBackend : public Backend {
       const int size = program_.buffer(*program_.controls).channels;
       float* row = lanes_[i].buffers[*program_.controls][0];
       for (int at = 0; at < size; ++at) row[at] = lanes_[i].step.controls.element(at, size);
+    }
+    for (size_t i = 0; i < worlds.count; ++i) {
+      const CockpitStep& pilot = batch.worlds[worlds.first + i].pilot;
+      if (pilot.plan_index < 0) continue;
+      lanes_[i * batch.lanes_per_world()].step.action =
+          pilot.cockpit->choice(pilot.plan_index).action;
     }
     const Wave wave = {pool_, std::span(lanes_).first(active_lanes_)};
     arrange_rotations(machine_, wave);
@@ -363,7 +339,7 @@ class CpuBackend : public Backend {
   Footprint footprint_;
   ThreadPool pool_;
   std::optional<CodecRunner> codec_;
-  std::vector<std::unique_ptr<Stage>> stages_;
+  Stages stages_;
   std::vector<Schedule> schedules_;
   std::map<CacheId, Floats> caches_;
   CacheId next_cache_ = 0;

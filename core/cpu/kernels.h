@@ -85,6 +85,7 @@ struct Kernels {
   void (*expand_four_bit)(const FourBitPanel& panel, float* out);
   // These take `rows` rows of one panel's width.
   void (*silu)(ConstRows in, size_t rows, Rows out);
+  void (*gelu)(ConstRows in, size_t rows, Rows out);
   void (*multiply_by_silu)(ConstRows gate, size_t rows, Rows out);
   void (*add_gated)(ConstRows in, const float* gate, size_t rows, Rows out);
 

@@ -34,7 +34,8 @@ class GatedStage : public Stage {
         }
       }
       const Kernels& kernels = machine_.kernels;
-      (has_value ? kernels.multiply_by_silu : kernels.silu)(gate, block.rows.count, out);
+      const auto activate = op_.activation == Activation::kGelu ? kernels.gelu : kernels.silu;
+      (has_value ? kernels.multiply_by_silu : activate)(gate, block.rows.count, out);
     });
   }
 

@@ -13,20 +13,6 @@
 namespace worldgen::toy_wm {
 namespace {
 
-constexpr float kRmsEpsilon = 1e-6F;
-constexpr float kDecayDivisor = 16;
-
-// Puts the rows of the first `heads` heads in the given order. `values` is [rows, row_size].
-std::vector<float> reordered(const std::vector<float>& values, const std::vector<size_t>& order,
-                             size_t heads, size_t row_size) {
-  std::vector<float> result = values;
-  for (size_t row = 0; row < heads * order.size(); ++row) {
-    const size_t from = row - row % order.size() + order[row % order.size()];
-    std::copy_n(&values[from * row_size], row_size, &result[row * row_size]);
-  }
-  return result;
-}
-
 // A checked state dict, with both generations' layouts normalised to those of the operations.
 class StateDict {
  public:

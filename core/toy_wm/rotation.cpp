@@ -5,6 +5,7 @@
 #include <bit>
 #include <cmath>
 #include <numeric>
+#include <utility>
 
 #include "core/error.h"
 
@@ -60,16 +61,6 @@ int rotated_width(const Spec& spec) {
   return spec.rope_dim > 0 ? spec.rope_dim : spec.head_size();
 }
 
-void compute_tables(const std::vector<double>& frequencies, Rotation& rotation) {
-  const size_t width = 2 * frequencies.size();
-  for (size_t i = 0; i < rotation.sin.size(); ++i) {
-    const size_t position = i / width;
-    const double angle = static_cast<double>(position) * frequencies[i % width / 2];
-    rotation.sin[i] = static_cast<float>(std::sin(angle));
-    rotation.cos[i] = static_cast<float>(std::cos(angle));
-  }
-}
-
 }  // namespace
 
 std::vector<double> sinusoid_frequencies(int width, double base) {
@@ -78,17 +69,44 @@ std::vector<double> sinusoid_frequencies(int width, double base) {
   return frequencies;
 }
 
+Rotation computed_rotation(int head_size, int rotated, double base, int64_t rows) {
+  Rotation rotation;
+  rotation.frequencies = sinusoid_frequencies(rotated, base);
+  rotation.frequencies.resize(static_cast<size_t>(head_size / 2));
+  for (int64_t position = 0; position < rows; ++position) {
+    for (const double frequency : rotation.frequencies) {
+      const double angle = static_cast<double>(position) * frequency;
+      rotation.sin.insert(rotation.sin.end(), 2, static_cast<float>(std::sin(angle)));
+      rotation.cos.insert(rotation.cos.end(), 2, static_cast<float>(std::cos(angle)));
+    }
+  }
+  return rotation;
+}
+
 bool norms_before_rotation(const Spec& spec) {
   return spec.generation == Generation::kDit || spec.ln_first;
 }
 
-std::vector<size_t> head_order(const Spec& spec) {
-  std::vector<size_t> order(static_cast<size_t>(spec.head_size()));
+std::vector<size_t> neox_order(int head_size, int rotated) {
+  std::vector<size_t> order(static_cast<size_t>(head_size));
   std::iota(order.begin(), order.end(), 0);
-  if (spec.rope_type != RopeType::kNeox) return order;
-  const auto width = static_cast<size_t>(rotated_width(spec));
+  const auto width = static_cast<size_t>(rotated);
   for (size_t i = 0; i < width; ++i) order[i] = i / 2 + i % 2 * (width / 2);
   return order;
+}
+
+std::vector<size_t> head_order(const Spec& spec) {
+  return neox_order(spec.head_size(), spec.rope_type == RopeType::kNeox ? rotated_width(spec) : 0);
+}
+
+std::vector<float> reordered(const std::vector<float>& values, const std::vector<size_t>& order,
+                             size_t heads, size_t row_size) {
+  std::vector<float> result = values;
+  for (size_t row = 0; row < heads * order.size(); ++row) {
+    const size_t from = row - row % order.size() + order[row % order.size()];
+    std::copy_n(&values[from * row_size], row_size, &result[row * row_size]);
+  }
+  return result;
 }
 
 // A geometric series for the largest power of two; the other heads take the steps between.
@@ -106,16 +124,14 @@ Rotation read_rotation(const Spec& spec, const Variant& variant, const TensorMap
                        int window) {
   const auto head_size = static_cast<size_t>(spec.head_size());
   const size_t frame_size = static_cast<size_t>(spec.tokens()) * head_size;
-  Rotation rotation;
-  rotation.sin.assign(static_cast<size_t>(spec.n_window) * frame_size, 0);
-  rotation.cos.assign(rotation.sin.size(), 1);
-  std::vector<double> frequencies = sinusoid_frequencies(rotated_width(spec), spec.rope_base);
-  frequencies.resize(head_size / 2);
-  if (!spec.stores_rotation()) {
-    compute_tables(frequencies, rotation);
-  } else if (spec.rope_type == RopeType::kVid) {
+  // Video tables leave the rest of a head unturned.
+  const bool is_video = spec.rope_type == RopeType::kVid;
+  Rotation rotation = computed_rotation(spec.head_size(), is_video ? 0 : rotated_width(spec),
+                                        spec.rope_base, int64_t{spec.n_window} * spec.tokens());
+  std::vector<double> frequencies = std::exchange(rotation.frequencies, {});
+  if (is_video) {
     read_video_tables(variant, weights, head_size, rotation);
-  } else {
+  } else if (spec.stores_rotation()) {
     weights.at("rope_seq.sins").read_floats(0, rotation.sin);
     weights.at("rope_seq.coss").read_floats(0, rotation.cos);
   }

@@ -4,25 +4,11 @@
 
 #include <cmath>
 #include <cstdint>
-#include <string_view>
 
-#include "core/error.h"
+#include "core/spec_checks.h"
 
 namespace worldgen::toy_wm {
 namespace {
-
-void check_range(std::string_view key, int64_t value, int64_t least, int64_t most) {
-  if (value < least || value > most) {
-    throw InputError(fmt::format("{} is {}; it must be {} to {}", key, value, least, most));
-  }
-}
-
-void check_multiple(std::string_view key, int value, std::string_view unit_key, int unit) {
-  if (value % unit != 0) {
-    throw InputError(
-        fmt::format("{} is {}; it must be a multiple of {} ({})", key, value, unit_key, unit));
-  }
-}
 
 void validate_options(const Spec& spec) {
   check_range("model.rope_dim", spec.rope_dim, 0, spec.head_size());

@@ -7,6 +7,9 @@
 
 namespace worldgen::toy_wm {
 
+constexpr float kRmsEpsilon = 1e-6F;
+constexpr float kDecayDivisor = 16;  // see Retain
+
 enum class Generation { kDit, kDitDforce };
 enum class RopeType { kRope, kLearn, kVid, kNeox, kAlibi };
 enum class Stem { kConv, kLinear };

@@ -162,6 +162,8 @@ Config read_config(const std::filesystem::path& path) {
   int buttons = 0;
   if (root.find("model") == nullptr && root.find("model_type") != nullptr) {
     buttons = read_waypoint(root, config);
+  } else if (root.find("model") == nullptr && root.find("pilot") != nullptr) {
+    refuse(path, "describes a pilot, not a world model; give it as --pilot");
   } else {
     read_toy_wm(root, config);
   }

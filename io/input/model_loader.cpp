@@ -103,10 +103,12 @@ ActionSpace checked_action_space(const Config& config, const Model& model) {
 }  // namespace
 
 std::optional<fs::path> find_checkpoint(const Config& config) {
-  if (!config.checkpoint) return std::nullopt;
+  return config.checkpoint ? find_checkpoint(config.path, *config.checkpoint) : std::nullopt;
+}
+
+std::optional<fs::path> find_checkpoint(const fs::path& config, const fs::path& checkpoint) {
   std::error_code ignored;
-  for (const fs::path& path :
-       {config.path.parent_path() / *config.checkpoint, *config.checkpoint}) {
+  for (const fs::path& path : {config.parent_path() / checkpoint, checkpoint}) {
     if (fs::exists(path, ignored)) return path;
   }
   return std::nullopt;

@@ -21,6 +21,8 @@ struct LoadOptions {
 
 // The config's checkpoint, beside the config or else in the working directory, if it is there.
 std::optional<std::filesystem::path> find_checkpoint(const Config& config);
+std::optional<std::filesystem::path> find_checkpoint(const std::filesystem::path& config,
+                                                     const std::filesystem::path& checkpoint);
 
 // A model with what its files say about it. Copies share everything; any thread may use them.
 class LoadedModel {

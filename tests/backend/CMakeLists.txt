@@ -2,7 +2,7 @@
 add_executable(backend_tests
   cpu_test.cpp device.cpp history_test.cpp invariance_test.cpp main.cpp operations_test.cpp
   options_test.cpp retention_twin.cpp rollout_test.cpp scene.cpp shapes.cpp twin.cpp
-  waypoint_test.cpp checks.cpp four_bit_test.cpp)
+  waypoint_test.cpp checks.cpp four_bit_test.cpp pilot_test.cpp)
 worldgen_configure_target(backend_tests TEST)
 target_compile_options(backend_tests PRIVATE -O1)
 set_source_files_properties(retention_twin.cpp twin.cpp PROPERTIES COMPILE_OPTIONS -O3)

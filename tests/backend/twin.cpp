@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <iterator>
+#include <numbers>
 #include <numeric>
 #include <utility>
 
@@ -10,6 +11,10 @@ namespace worldgen::test {
 namespace {
 
 double silu(double x) { return x / (1 + std::exp(-x)); }
+
+double gelu(double x) {
+  return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
+}
 
 // [rows, inputs] to [rows, outputs]
 Values linear(const Dense& dense, const Values& in) {
@@ -277,7 +282,8 @@ Values Twin::run(const GatedLinear& op) const {
   if (op.gate.empty()) return out;
   const Values gate = linear(op.gate, normed);
   const Values bias = op.gate_bias ? buffers.at(*op.gate_bias) : Values{0};
-  for (size_t i = 0; i < out.size(); ++i) out[i] *= silu(gate[i] + bias[i % bias.size()]);
+  const auto activate = op.activation == Activation::kGelu ? gelu : silu;
+  for (size_t i = 0; i < out.size(); ++i) out[i] *= activate(gate[i] + bias[i % bias.size()]);
   return out;
 }
 

@@ -41,8 +41,8 @@ inline void norm_heads(const HeadNorm& norm, float* heads) {
       const Vector deviation = hn::Sub(load(x[i]), mean);
       squares = hn::MulAdd(deviation, deviation, squares);
     }
-    const Vector factor =
-        hn::Div(splat(1), hn::Sqrt(hn::Add(hn::Div(squares, count), splat(norm.epsilon))));
+    const Vector spread = hn::Sqrt(hn::Add(hn::Div(squares, count), splat(norm.epsilon)));
+    const Vector factor = norm.kind == NormKind::kNone ? splat(1) : hn::Div(splat(1), spread);
     for (size_t i = 0; i < size; ++i) {
       const Vector normed = hn::Mul(hn::Sub(load(x[i]), mean), factor);
       store(hn::MulAdd(normed, splat(norm.weight[i]), splat(norm.bias[i])), x[i]);

@@ -14,9 +14,17 @@
 HWY_BEFORE_NAMESPACE();
 namespace worldgen::cpu::HWY_NAMESPACE {
 
-inline void silu_rows(ConstRows in, size_t rows, Rows out) {
+// tanh(y) = 2 · sigmoid(2y) − 1, and 2 · √(2/π) is the factor.
+HWY_INLINE Vector gelu(Vector x) {
+  const Vector cubic = hn::MulAdd(hn::Mul(x, x), hn::Mul(x, splat(0.044715F)), x);
+  return times_sigmoid(x, hn::Mul(cubic, splat(1.59576912F)));
+}
+
+template <Vector (*kActivation)(Vector)>
+void activate_rows(ConstRows in, size_t rows, Rows out) {
   for (size_t row = 0; row < rows; ++row) {
-    for (size_t i = 0; i < kPanel; i += kVector) store(silu(load(in[row] + i)), out[row] + i);
+    for (size_t i = 0; i < kPanel; i += kVector)
+      store(kActivation(load(in[row] + i)), out[row] + i);
   }
 }
 

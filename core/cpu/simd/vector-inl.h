@@ -52,11 +52,13 @@ HWY_INLINE Vector exp2_in_range(Vector x) {
       Tag(), hn::Add(hn::BitCast(bits, power), hn::ShiftLeft<23>(hn::BitCast(bits, rounded))));
 }
 
-HWY_INLINE Vector silu(Vector x) {
+HWY_INLINE Vector times_sigmoid(Vector x, Vector gate) {
   // The limit keeps the quotient clear of denormal numbers, which are slow.
-  const Vector exponent = hn::Min(hn::Max(hn::Mul(x, splat(-kLog2E)), splat(-80)), splat(80));
+  const Vector exponent = hn::Min(hn::Max(hn::Mul(gate, splat(-kLog2E)), splat(-80)), splat(80));
   return hn::Div(x, hn::Add(splat(1), exp2_in_range(exponent)));
 }
+
+HWY_INLINE Vector silu(Vector x) { return times_sigmoid(x, x); }
 
 // A pixel's channels from `channel` on, normed; zeros outside the image.
 HWY_INLINE Vector normed_pixel(const Image& image, const ChannelAffine& affine, int y, int x,
