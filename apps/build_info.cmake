@@ -9,7 +9,7 @@ if(failed OR NOT EXISTS ${SOURCE}/.git)
 elseif(edits)
   string(APPEND commit -dirty)
 endif()
-file(RELATIVE_PATH source_from_program ${PROGRAM_FOLDER} ${SOURCE})
+file(RELATIVE_PATH source_from_build ${BUILD} ${SOURCE})
 
 file(CONFIGURE OUTPUT ${OUTPUT} @ONLY CONTENT [[
 #include "apps/build_info.h"
@@ -19,7 +19,9 @@ namespace worldgen::apps {
 const char* const kVersion = "@VERSION@";
 const char* const kCommit = "@commit@";
 const char* const kSourceFolder = R"path(@SOURCE@)path";
-const char* const kSourceFromProgram = R"path(@source_from_program@)path";
+const char* const kSourceFromBuild = R"path(@source_from_build@)path";
+const char* const kDataFromProgram = R"path(@DATA_FROM_PROGRAM@)path";
+const char* const kDataFromLibrary = R"path(@DATA_FROM_LIBRARY@)path";
 
 }  // namespace worldgen::apps
 ]])

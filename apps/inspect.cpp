@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "apps/bundled.h"
 #include "apps/commands.h"
 #include "apps/console.h"
 #include "apps/json.h"
@@ -167,8 +168,9 @@ void run_inspect(const InspectOptions& options) {
           "{}: holds frames or numbers; inspect takes a checkpoint, config or saved state",
           options.file.string()));
     }
-    out.add("file", options.file.string());
-    describe_config(options.file, out);
+    const fs::path config = find_config(options.file, options.file);
+    out.add("file", config.string());
+    describe_config(config, out);
   }
   print_result(out.text(options.json));
 }

@@ -95,11 +95,7 @@ Job JobPlanner::plan(const JobOptions& options) {
 const JobPlanner::SavedSettings& JobPlanner::saved_settings(const fs::path& state) {
   if (const auto known = states_.find(state); known != states_.end()) return known->second;
   const io::SavedState saved = io::read_state(state, model_);
-  const Sampling& sampling = saved.world.sampling;
-  const std::optional<Commit> commit =
-      saved.commit_is_default ? config_.sampling.commit : sampling.commit;
-  return states_[state] = {saved.world.seed,
-                           {sampling.steps, sampling.guidance, commit},
+  return states_[state] = {saved.world.seed, saved_sampling(saved, config_.sampling),
                            static_cast<int64_t>(saved.leftover_frames.size() / shape_.size())};
 }
 

@@ -2,30 +2,26 @@
 
 #include <cstddef>
 #include <memory>
-#include <string>
 
+#include "apps/engine_setup.h"
 #include "apps/json.h"
 #include "apps/options.h"
 #include "core/engine.h"
 #include "io/input/config.h"
 #include "io/input/model_loader.h"
 
+// The program's side of engine_setup.h, which tells the user what it finds.
 namespace worldgen::apps {
 
-// The given config or the bundled one. Prints its warnings.
+// Both print their warnings.
 io::Config load_config(const ModelOptions& options);
 io::LoadedModel load_model(const io::Config& config, const ModelOptions& options);
 
-// A flag beats the config, which beats the default.
-Sampling choose_sampling(const SamplingOptions& options, const io::SamplingSection& config);
-
-// Chooses the device and says which. Without a card's number, `local_rank` picks among the cards.
-// Throws InputError if the device or type asked for is not there.
+// Says which device it chose.
 std::unique_ptr<Engine> make_engine(const io::LoadedModel& model, const DeviceOptions& options,
                                     const ConsoleOptions& console, int local_rank = 0);
 
 bool is_cpu(const DeviceInfo& device);
-std::string describe_device(const DeviceInfo& device);  // "cpu (NAME, fp32)"
 // How many more worlds the device's free memory holds, with a margin.
 size_t worlds_that_fit(const Engine& engine, bool guided);
 

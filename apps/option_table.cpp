@@ -9,6 +9,7 @@
 #include <optional>
 #include <vector>
 
+#include "apps/bundled.h"
 #include "core/error.h"
 #include "io/input/document.h"
 #include "io/input/file.h"
@@ -89,8 +90,8 @@ std::filesystem::path OptionValue::path() const {
 OptionTable<ModelOptions> model_options() {
   using M = ModelOptions;
   static const std::vector<Option<M>> table = {
-      {"config", "FILE", "The model's YAML config (default: the bundled Pong)",
-       [](M& o, Value v) { o.config = v.path(); }},
+      {"config", "FILE", "A YAML config, or a bundled one such as room (default: pong)",
+       [](M& o, Value v) { o.config = find_config(v.text, v.path()); }},
       {"weights", "PATH", "A checkpoint or run folder, in place of the config's",
        [](M& o, Value v) { o.weights = v.path(); }},
       {"window", "W", "A shorter cache window than the model's, for speed",

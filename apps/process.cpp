@@ -78,11 +78,6 @@ size_t peak_resident_bytes() {
   return kibibytes * 1024;
 }
 
-std::filesystem::path program_folder() {
-  std::error_code error;
-  return std::filesystem::read_symlink("/proc/self/exe", error).parent_path();
-}
-
 size_t raise_open_file_limit() {
   rlimit limit{};
   getrlimit(RLIMIT_NOFILE, &limit);

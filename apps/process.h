@@ -2,7 +2,6 @@
 
 #include <chrono>
 #include <cstddef>
-#include <filesystem>
 #include <stdexcept>
 #include <string>
 
@@ -22,7 +21,6 @@ class Stopwatch {
 // Includes the time that the loader took before main(), to the kernel's 10 ms.
 double seconds_since_launch();
 size_t peak_resident_bytes();
-std::filesystem::path program_folder();
 // Raises the limit on open files as far as allowed, and returns it.
 size_t raise_open_file_limit();
 

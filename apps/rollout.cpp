@@ -1,27 +1,12 @@
 #include "apps/rollout.h"
 
 #include <algorithm>
-#include <bit>
 #include <utility>
 
 #include "apps/process.h"
 #include "core/pixels.h"
-#include "io/input/prompt.h"
 
 namespace worldgen::apps {
-namespace {
-
-// On the bits and without an early exit, so that it vectorises.
-bool are_finite(std::span<const float> values) {
-  constexpr uint32_t kExponent = 0x7F800000;
-  uint32_t found = 0;
-  for (const float value : values) {
-    found |= static_cast<uint32_t>((std::bit_cast<uint32_t>(value) & kExponent) == kExponent);
-  }
-  return found == 0;
-}
-
-}  // namespace
 
 const io::SavedState& StateCache::get(const std::filesystem::path& path) {
   constexpr size_t kKept = 4;
@@ -45,7 +30,10 @@ Rollout::Rollout(Engine& engine, const Job& job, StateCache& states)
   if (job.resume) leftover_ = states.get(*job.resume).leftover_frames;
   world_.set_seed(job.seed);
   world_.set_sampling(job.sampling);
-  if (job.prompt) prompt(engine, *job.prompt);
+  if (job.prompt) {
+    prompt_with_frames(engine, world_, *io::open_prompt(*job.prompt, engine.model().frame_shape()),
+                       *job.prompt_actions, [] { return pending_signal() != 0; });
+  }
   if (!job.start_picture.empty()) prompt_with_picture(engine, world_, job.start_picture);
   if (job.noise) {
     noise_file_.emplace(*job.noise);
@@ -79,42 +67,6 @@ void Rollout::replay(const std::function<void(const FrameView&)>& take) {
 
 void Rollout::keep(const FrameView& frame) {
   if (job_.save_state) leftover_.insert(leftover_.end(), frame.values.begin(), frame.values.end());
-}
-
-// A clip at a time: all that fit the window in one pass, and then single steps. The last frame is
-// repeated to fill its step.
-void Rollout::prompt(Engine& engine, const std::filesystem::path& path) {
-  const FrameShape shape = engine.model().frame_shape();
-  const std::unique_ptr<io::PromptReader> reader = io::open_prompt(path, shape);
-  std::vector<float> frame(shape.size());
-  uint64_t index = 0;
-  for (bool more = reader->next(frame); more && pending_signal() == 0;) {
-    const auto capacity = static_cast<size_t>(world_.cache().clip_capacity());
-    std::vector<float> clip;
-    std::vector<Action> actions;
-    while (more && actions.size() < capacity) {
-      for (int i = 0; i < job_.frames_per_step; ++i) {
-        clip.insert(clip.end(), frame.begin(), frame.end());
-        more = more && reader->next(frame);
-      }
-      actions.push_back(job_.prompt_actions->at(index++));
-    }
-    engine.prompt(world_, clip, actions);
-  }
-}
-
-void prompt_with_picture(Engine& engine, World& world, std::span<const float> picture) {
-  std::vector<float> clip;
-  for (int i = 0; i < engine.model().frames_per_step(); ++i) {
-    clip.insert(clip.end(), picture.begin(), picture.end());
-  }
-  const Action action;
-  engine.prompt(world, clip, {&action, 1});
-}
-
-// A decoder's clamps would hide an infinite latent.
-bool all_finite(const FrameView& frame) {
-  return !frame.spoiled && are_finite(frame.values) && are_finite(frame.latent);
 }
 
 }  // namespace worldgen::apps

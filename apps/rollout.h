@@ -9,7 +9,9 @@
 #include <span>
 #include <vector>
 
+#include "apps/frame_check.h"
 #include "apps/job.h"
+#include "apps/prompting.h"
 #include "core/engine.h"
 #include "io/input/npy.h"
 #include "io/input/state_file.h"
@@ -44,8 +46,6 @@ class Rollout {
   io::SavedState save() const { return {world_.save(), job_.commit_is_default, leftover_}; }
 
  private:
-  void prompt(Engine& engine, const std::filesystem::path& path);
-
   const Job& job_;
   World world_;
   size_t sampling_changes_made_ = 0;
@@ -54,10 +54,5 @@ class Rollout {
   std::vector<float> noise_;
   std::vector<float> leftover_;  // whole frames
 };
-
-// Appends one [H, W, C] picture to a world's history, as one step with action 0.
-void prompt_with_picture(Engine& engine, World& world, std::span<const float> picture);
-
-bool all_finite(const FrameView& frame);
 
 }  // namespace worldgen::apps

@@ -1,3 +1,11 @@
+# A parent project may name no build type. That is its choice, but our code would then crawl.
+macro(worldgen_optimise_by_default language)
+  if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+    string(APPEND CMAKE_${language}_FLAGS " ${CMAKE_${language}_FLAGS_RELEASE}")
+  endif()
+endmacro()
+worldgen_optimise_by_default(CXX)
+
 if(WORLDGEN_PORTABLE)
   add_link_options(LINKER:--strip-all,--gc-sections,--as-needed)
 endif()

@@ -2,6 +2,9 @@
 add_library(worldgen_gpu STATIC loader.cpp support.cpp)
 worldgen_configure_target(worldgen_gpu)
 target_link_libraries(worldgen_gpu PUBLIC worldgen_core PRIVATE ${CMAKE_DL_LIBS})
+set_property(SOURCE loader.cpp PROPERTY COMPILE_DEFINITIONS
+  WORLDGEN_MODULE_FROM_PROGRAM="${module_from_program}"
+  WORLDGEN_MODULE_FROM_LIBRARY="${module_from_library}")
 
 if(NOT WORLDGEN_CUDA)
   return()
@@ -17,6 +20,7 @@ endif()
 # Older CMake cannot name sm_90a, so the targets are passed as flags.
 set(CMAKE_CUDA_ARCHITECTURES OFF)
 enable_language(CUDA)
+worldgen_optimise_by_default(CUDA)
 set(WORLDGEN_CUDA_TARGETS
     "arch=compute_80,code=[sm_80,sm_89,compute_80];arch=compute_90a,code=sm_90a"
     CACHE STRING "nvcc's -gencode values")

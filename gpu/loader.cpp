@@ -5,19 +5,26 @@
 
 #include <filesystem>
 
+#include "core/binary_folder.h"
 #include "gpu/module.h"
 #include "gpu/support.h"
 
 namespace worldgen::gpu {
 namespace {
 
+// Beside this code in a build folder. Installed, it is in a folder of its own.
+std::filesystem::path find_module() {
+  for (const char* place : {".", WORLDGEN_MODULE_FROM_PROGRAM, WORLDGEN_MODULE_FROM_LIBRARY}) {
+    std::filesystem::path path = binary_folder() / place / "libworldgen-cuda.so";
+    std::error_code error;
+    if (path.is_absolute() && std::filesystem::exists(path, error)) return path;
+  }
+  throw Unavailable("this build has no CUDA module (libworldgen-cuda.so)");
+}
+
 // Never unloaded: back ends and exceptions point into it.
 void* open_module() {
-  const std::filesystem::path path =
-      std::filesystem::read_symlink("/proc/self/exe").replace_filename("libworldgen-cuda.so");
-  if (!std::filesystem::exists(path)) {
-    throw Unavailable("this build has no CUDA module (libworldgen-cuda.so beside the program)");
-  }
+  const std::filesystem::path path = find_module();
   if (dlopen("libcuda.so.1", RTLD_LAZY) == nullptr) {
     throw Unavailable("no NVIDIA driver is installed");
   }

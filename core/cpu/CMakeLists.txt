@@ -6,4 +6,4 @@ worldgen_configure_target(worldgen_cpu)
 # Left to itself the compiler may fuse a multiply and an add in one tile size and not in another,
 # and tile sizes follow the thread count.
 target_compile_options(worldgen_cpu PRIVATE -ffp-contract=off)
-target_link_libraries(worldgen_cpu PUBLIC worldgen_core PRIVATE PkgConfig::HIGHWAY Threads::Threads)
+target_link_libraries(worldgen_cpu PUBLIC worldgen_core PRIVATE PkgConfig::WORLDGEN_HIGHWAY Threads::Threads)

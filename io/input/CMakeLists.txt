@@ -6,5 +6,5 @@ add_library(worldgen_input STATIC
 worldgen_configure_target(worldgen_input)
 target_link_libraries(worldgen_input
   PUBLIC worldgen_core
-  PRIVATE nlohmann_json::nlohmann_json PkgConfig::LIBAV PkgConfig::STB PkgConfig::XXHASH
-          PkgConfig::YAML PkgConfig::ZIP)
+  PRIVATE nlohmann_json::nlohmann_json PkgConfig::WORLDGEN_LIBAV PkgConfig::WORLDGEN_STB PkgConfig::WORLDGEN_XXHASH
+          PkgConfig::WORLDGEN_YAML PkgConfig::WORLDGEN_ZIP)

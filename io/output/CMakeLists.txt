@@ -4,4 +4,4 @@ add_library(worldgen_output STATIC
 worldgen_configure_target(worldgen_output)
 target_link_libraries(worldgen_output
   PUBLIC worldgen_core Threads::Threads
-  PRIVATE worldgen_input PkgConfig::JPEG PkgConfig::LIBAV PkgConfig::STB)
+  PRIVATE worldgen_input PkgConfig::WORLDGEN_JPEG PkgConfig::WORLDGEN_LIBAV PkgConfig::WORLDGEN_STB)

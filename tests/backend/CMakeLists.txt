@@ -7,7 +7,8 @@ worldgen_configure_target(backend_tests TEST)
 target_compile_options(backend_tests PRIVATE -O1)
 set_source_files_properties(retention_twin.cpp twin.cpp PROPERTIES COMPILE_OPTIONS -O3)
 target_link_libraries(backend_tests PRIVATE
-  doctest::doctest worldgen_cpu worldgen_gpu worldgen_input worldgen_quantize PkgConfig::HIGHWAY)
+  doctest::doctest worldgen_cpu worldgen_gpu worldgen_input worldgen_quantize
+  PkgConfig::WORLDGEN_HIGHWAY)
 
 foreach(device cpu cuda)
   add_test(NAME backend_${device} COMMAND backend_tests --device=${device}
