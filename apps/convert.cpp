@@ -9,6 +9,7 @@
 #include "apps/console.h"
 #include "apps/json.h"
 #include "apps/model_setup.h"
+#include "apps/process.h"
 #include "core/error.h"
 #include "io/input/file.h"
 #include "io/input/safetensors.h"
@@ -94,6 +95,7 @@ void run_convert(const ConvertOptions& options) {
   contents.metadata["format"] = "pt";  // Hugging Face's loaders ask for it
   config.checkpoint = kWeightsName;
 
+  defer_stop_signals();
   const NewFolders folders(options.folder);
   io::AtomicFile weights_file(weights_path), config_file(config_path);
   weights_file.write_stream([&](std::ostream& out) { io::write_safetensors(out, contents); });
@@ -101,6 +103,9 @@ void run_convert(const ConvertOptions& options) {
   // Both are on the disk before either takes its name.
   weights_file.sync();
   config_file.sync();
+  if (const int signal = pending_signal()) {
+    throw Interrupted(signal, "interrupted; nothing was replaced");
+  }
   weights_file.commit();
   config_file.commit();
 

@@ -37,24 +37,27 @@ double launch_time() {
   return time > 0 && time <= kLoadedAt ? time : kLoadedAt;  // some sandboxes give no real value
 }
 
+[[noreturn]] void exit_from_handler(std::string_view message, int status) {
+  [[maybe_unused]] const ssize_t count = write(STDERR_FILENO, message.data(), message.size());
+  _exit(status);
+}
+
 // Launchers such as timeout and mpirun send one signal twice, which must not count as impatience.
 void on_stop_signal(int signal) {
-  if (!deferring) _exit(128 + signal);
+  if (!deferring) exit_from_handler("worldgen: interrupted\n", 128 + signal);
   const double now = clock_seconds(CLOCK_MONOTONIC);
   double first = 0;
   if (first_signal_at.compare_exchange_strong(first, now)) {
     first_signal = signal;
   } else if (now - first >= 2) {
-    _exit(128 + signal);
+    _exit(128 + signal);  // without a word, as standard error may be what is stuck
   }
 }
 
 // What reading a mapped file past its new end raises.
 void on_bus_error(int /*signal*/) {
-  constexpr std::string_view kMessage =
-      "worldgen: an input file was cut short or became unreadable while in use; run again\n";
-  [[maybe_unused]] const ssize_t count = write(STDERR_FILENO, kMessage.data(), kMessage.size());
-  _exit(1);
+  exit_from_handler(
+      "worldgen: an input file was cut short or became unreadable while in use; run again\n", 1);
 }
 
 }  // namespace

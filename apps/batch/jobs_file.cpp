@@ -4,18 +4,26 @@
 
 #include <limits>
 #include <optional>
+#include <span>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "apps/console.h"
 #include "apps/option_table.h"
 #include "core/error.h"
+#include "io/input/limits.h"
 
 namespace worldgen::apps {
 namespace {
 
 namespace fs = std::filesystem;
 using Keys = std::vector<std::string_view>;
+
+constexpr std::string_view kSeedMark = "{seed}";
+// Of the values that hold it, over all jobs.
+constexpr size_t kMaxSeededValues = 1'000'000;
+constexpr size_t kMaxSeededText = 64 * io::kMiB;
 
 template <typename Options>
 void add_names(Keys& keys, OptionTable<Options> table) {
@@ -53,11 +61,13 @@ void refuse_misplaced(const io::Node& map, const Keys& keys, std::string_view ad
   }
 }
 
-void replace_all(std::string& text, std::string_view name, const std::string& value) {
-  for (size_t at = text.find(name); at != std::string::npos; at = text.find(name, at)) {
-    text.replace(at, name.size(), value);
-    at += value.size();
+std::string with_seed(std::string_view text, uint64_t seed) {
+  std::string filled;
+  for (size_t at = 0; (at = text.find(kSeedMark)) != std::string_view::npos;) {
+    filled.append(text.substr(0, at)).append(std::to_string(seed));
+    text.remove_prefix(at + kSeedMark.size());
   }
+  return filled.append(text);
 }
 
 // Two maps, of which the first one's keys win, read as options.
@@ -73,10 +83,8 @@ struct Layers {
   }
 
   OptionValue value(const io::Node& node, std::string_view key) const {
-    std::string text = node.text();
-    if (seed) {
-      replace_all(text, "{seed}", std::to_string(*seed));
-    } else if (text.find("{seed}") != std::string::npos) {
+    const std::string text = seed ? with_seed(node.text(), *seed) : node.text();
+    if (text.find(kSeedMark) != std::string::npos) {
       node.fail("{seed} needs the job to have a seed or seeds");
     }
     return {text, fmt::format("{}: {}", node.place(), key), folder};
@@ -91,7 +99,7 @@ struct Layers {
     std::vector<OptionValue> items;
     for (const io::Node& item : node->items()) {
       if (is_script && !items.empty()) {
-        items.back().text += ',' + item.text();
+        items.back().text += ',' + value(item, key).text;
       } else {
         items.push_back(value(item, key));
       }
@@ -156,6 +164,48 @@ Seeds seeds_of(const io::Node& job, const io::Node* defaults) {
   return {std::nullopt};
 }
 
+struct Size {
+  size_t values = 0, bytes = 0;
+};
+
+// What each seed needs a copy of. Jobs share a value without {seed}.
+Size seeded_size(const io::Node& value) {
+  Size size;
+  bool has_seed = false;
+  for (const io::Node& item : value.is_list() ? value.items() : std::span(&value, 1)) {
+    if (!item.is_scalar()) continue;
+    size = {size.values + 1, size.bytes + item.text().size()};
+    has_seed = has_seed || item.text().find(kSeedMark) != std::string::npos;
+  }
+  return has_seed ? size : Size{};
+}
+
+void check_limits(std::span<const io::Node> jobs, const io::Node* defaults, const Keys& keys) {
+  std::vector<std::pair<std::string_view, Size>> inherited;
+  for (const std::string_view key : keys) {
+    const io::Node* value = defaults == nullptr ? nullptr : defaults->find(key);
+    inherited.emplace_back(key, value == nullptr ? Size{} : seeded_size(*value));
+  }
+  size_t count = 0;
+  Size total;
+  for (const io::Node& job : jobs) {
+    const size_t seeds = seeds_of(job, defaults).size();
+    count += seeds;
+    if (count > kMaxJobs) job.fail(fmt::format("a file may have {} jobs; split it", kMaxJobs));
+    for (const auto& [key, by_default] : inherited) {
+      const io::Node* own = job.find(key);
+      const Size size = own == nullptr ? by_default : seeded_size(*own);
+      total = {total.values + seeds * size.values, total.bytes + seeds * size.bytes};
+    }
+    if (total.values > kMaxSeededValues || total.bytes > kMaxSeededText) {
+      job.fail(
+          fmt::format("with {} filled in, the jobs pass the limit of {} values or {} MiB of "
+                      "text; split the file",
+                      kSeedMark, kMaxSeededValues, kMaxSeededText / io::kMiB));
+    }
+  }
+}
+
 }  // namespace
 
 JobsFile::JobsFile(const fs::path& path) : folder_(path.parent_path()), root_(io::read_yaml(path)) {
@@ -172,12 +222,10 @@ JobsFile::JobsFile(const fs::path& path) : folder_(path.parent_path()), root_(io
   const io::Node* defaults = root_.find("defaults");
   if (defaults != nullptr) warn_of_unknown(*defaults, all);
 
-  size_t count = 0;
+  check_limits(root_.at("jobs").items(), defaults, of_job);
   for (const io::Node& job : root_.at("jobs").items()) {
     refuse_misplaced(job, of_run, "all jobs share this; put it at the top of the file");
     warn_of_unknown(job, all);
-    count += seeds_of(job, defaults).size();
-    if (count > kMaxJobs) job.fail(fmt::format("a file may have {} jobs; split it", kMaxJobs));
   }
 }
 

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <random>
 
+#include "core/memory_check.h"
 #include "core/toy_wm/layout.h"
 #include "core/toy_wm/rotation.h"
 
@@ -86,9 +87,16 @@ TensorMap random_weights(const Spec& spec, uint64_t seed, int least_actions) {
                     {'y', spec.height / spec.patch_size + 1, run},  // the register has its own row
                     {'t', spec.n_window, run}};
   }
+  const std::vector<TensorLayout> layout = state_dict_layout(spec, variant);
+  double count = 0;
+  for (const TensorLayout& tensor : layout) {
+    count += static_cast<double>(element_count(tensor.shape));
+  }
+  check_made_up_weights(count * sizeof(float));
+
   Initialiser initialiser(spec, seed);
   TensorMap weights;
-  for (const TensorLayout& tensor : state_dict_layout(spec, variant)) {
+  for (const TensorLayout& tensor : layout) {
     weights.emplace(tensor.name, Tensor(tensor.shape, initialiser.values(tensor)));
   }
   return weights;

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <memory>
 
+#include "core/memory_check.h"
 #include "core/waypoint/autoencoder.h"
 
 namespace worldgen::waypoint {
@@ -126,8 +127,15 @@ Tensor formula_tensor(std::string_view name, const Shape& shape) {
 }
 
 TensorMap formula_weights(const Spec& spec) {
+  const std::vector<TensorLayout> layout = state_dict_layout(spec, {});
+  double count = 0;
+  for (const auto& [name, shape, holds_indices] : layout) {
+    if (original_of(name) == name) count += static_cast<double>(element_count(shape));
+  }
+  check_made_up_weights(count * sizeof(uint16_t));
+
   TensorMap weights;
-  for (const TensorLayout& tensor : state_dict_layout(spec, {})) {
+  for (const TensorLayout& tensor : layout) {
     const std::string original = original_of(tensor.name);
     if (!weights.contains(original)) {
       const size_t start = original.starts_with(kAutoencoderPrefix) ? kAutoencoderPrefix.size() : 0;

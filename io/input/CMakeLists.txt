@@ -1,4 +1,5 @@
 add_library(worldgen_input STATIC
+  action_script.cpp image_container.cpp
   action_table.cpp actions.cpp checkpoint.cpp config.cpp document.cpp document_builder.cpp file.cpp
   image.cpp json.cpp model_loader.cpp model_section.cpp npy.cpp pickle.cpp prompt.cpp resize.cpp
   safetensors.cpp state_file.cpp text.cpp torch_archive.cpp video.cpp yaml.cpp zip_archive.cpp

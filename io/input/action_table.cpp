@@ -15,7 +15,6 @@
 namespace worldgen::io {
 namespace {
 
-constexpr size_t kHeaderSearchLines = 50;
 constexpr size_t kLongestHeader = kMiB / 4;
 constexpr std::array<std::string_view, 5> kCounterNames = {"frame", "step", "t", "time", "index"};
 
@@ -118,7 +117,7 @@ std::optional<Header> as_header(std::string_view line) {
 std::optional<Header> find_header(const ActionTable& table) {
   std::optional<Header> header;
   std::string_view rest = table.text;
-  for (size_t number = 1; number <= kHeaderSearchLines && !rest.empty(); ++number) {
+  for (size_t number = 1; number <= kMaxTitleLines + 1 && !rest.empty(); ++number) {
     const std::string_view line = rest.substr(0, rest.find('\n'));
     if (line.size() > kLongestHeader) break;
     rest.remove_prefix(std::min(line.size() + 1, rest.size()));

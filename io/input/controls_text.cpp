@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <map>
 #include <utility>
 #include <vector>
 
@@ -59,12 +60,14 @@ int button_code(std::string_view text, int buttons) {
 }
 
 int named_button(std::string_view name, int buttons) {
-  const std::string lower = lower_case(name);
-  for (int code = 0; code < kMaxButtons && !name.empty(); ++code) {
-    const std::string& known = button_names()[code];
-    if (known.size() == name.size() && lower_case(known) == lower) {
-      return checked_button(code, buttons);
-    }
+  static const auto codes = [] {
+    std::map<std::string, int> table;
+    for (int code = 0; code < kMaxButtons; ++code) table[lower_case(button_names()[code])] = code;
+    table.erase("");
+    return table;
+  }();
+  if (const auto found = codes.find(lower_case(name)); found != codes.end()) {
+    return checked_button(found->second, buttons);
   }
   throw InputError(fmt::format(
       "unknown control {}; join keys with +, as in W+SHIFT+mouse(12,0), or write idle\n"
@@ -73,12 +76,12 @@ int named_button(std::string_view name, int buttons) {
       quote(name)));
 }
 
-float movement(std::string_view text) {
+float movement(std::string_view text, float so_far = 0) {
   const auto value = parse_number(trim(text));
-  if (!value || std::abs(*value) > kMaxMouseMovement) {
-    expected(fmt::format("a mouse movement from -{0} to {0}", kMaxMouseMovement), text);
+  if (!value || std::abs(so_far + *value) > kMaxMouseMovement) {
+    expected(fmt::format("a mouse movement from -{0} to {0} in all", kMaxMouseMovement), text);
   }
-  return static_cast<float>(*value);
+  return so_far + static_cast<float>(*value);
 }
 
 float scroll_direction(std::string_view text) {
@@ -97,8 +100,8 @@ void add_term(std::string_view term, int buttons, Controls& controls) {
   const std::string_view inside = term.substr(open + 1, term.size() - open - 2);
   const size_t comma = inside.find(',');
   if (term.ends_with(')') && name == "mouse" && comma != std::string_view::npos) {
-    controls.mouse_x += movement(inside.substr(0, comma));
-    controls.mouse_y += movement(inside.substr(comma + 1));
+    controls.mouse_x = movement(inside.substr(0, comma), controls.mouse_x);
+    controls.mouse_y = movement(inside.substr(comma + 1), controls.mouse_y);
   } else if (term.ends_with(')') && name == "scroll") {
     controls.scroll = scroll_direction(inside);
   } else if (term.ends_with(')') && name == "button") {

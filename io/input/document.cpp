@@ -8,14 +8,28 @@
 #include <limits>
 
 #include "core/error.h"
+#include "io/input/limits.h"
 #include "io/input/text.h"
 
 namespace worldgen::io {
+namespace {
+
+char folded(char c) {
+  if (c >= 'A' && c <= 'Z') return static_cast<char>(c - 'A' + 'a');
+  return c == '-' ? '_' : c;
+}
+
+bool same_key(std::string_view written, std::string_view known) {
+  return written.size() >= known.size() &&
+         std::ranges::equal(trim(written), known, {}, folded, folded);
+}
+
+}  // namespace
 
 std::string folded_key(std::string_view key) {
-  std::string folded = lower_case(trim(key));
-  std::ranges::replace(folded, '-', '_');
-  return folded;
+  std::string result(trim(key));
+  std::ranges::transform(result, result.begin(), folded);
+  return result;
 }
 
 std::string Node::place() const {
@@ -24,7 +38,7 @@ std::string Node::place() const {
 }
 
 void Node::fail(std::string_view problem) const {
-  const std::string label = key_.empty() ? "" : printable(key_.substr(0, 200)) + ": ";
+  const std::string label = key_.empty() ? "" : printable(key_.substr(0, 100)) + ": ";
   throw InputError(fmt::format("{}: {}{}", place(), label, problem));
 }
 
@@ -47,9 +61,8 @@ std::span<const Node> Node::entries() const {
 }
 
 const Node* Node::find(std::string_view key) const {
-  const std::string wanted = folded_key(key);
   for (const Node& entry : entries()) {
-    if (!entry.is_null() && folded_key(entry.key_) == wanted) return &entry;
+    if (!entry.is_null() && same_key(entry.key_, key)) return &entry;
   }
   return nullptr;
 }
@@ -58,7 +71,7 @@ const Node& Node::at(std::string_view key) const {
   if (const Node* entry = find(key)) return *entry;
   std::vector<std::string_view> present;
   for (const Node& entry : entries()) {
-    if (folded_key(entry.key_) == folded_key(key)) entry.expected("a value");
+    if (same_key(entry.key_, key)) entry.expected("a value");
     present.push_back(entry.key_);
   }
   const auto nearest = nearest_word(key, present);
@@ -69,8 +82,10 @@ const Node& Node::at(std::string_view key) const {
 std::vector<std::string> Node::unknown_keys(std::span<const std::string_view> known) const {
   std::vector<std::string> warnings;
   for (const Node& entry : entries()) {
-    const std::string key = folded_key(entry.key_);
-    if (std::ranges::any_of(known, [&](auto name) { return folded_key(name) == key; })) continue;
+    if (std::ranges::any_of(known, [&](auto name) { return same_key(entry.key_, name); })) continue;
+    if (warnings.size() == kMaxUnknownKeys) {
+      fail(fmt::format("has more than the limit of {} unknown keys", kMaxUnknownKeys));
+    }
     // In {actions: up,down} YAML sees the value "up" and a key "down". A warning would not do.
     const Node& before = &entry == entries().data() ? entry : *(&entry - 1);
     if (entry.is_null() && &before != &entry && before.line_ == entry.line_) {
@@ -79,7 +94,7 @@ std::vector<std::string> Node::unknown_keys(std::span<const std::string_view> kn
                       "decimals with a point",
                       quote(entry.key_)));
     }
-    const auto nearest = nearest_word(key, known);
+    const auto nearest = nearest_word(folded_key(entry.key_), known);
     warnings.push_back(fmt::format("{}: unknown key {}; {}", entry.place(), quote(entry.key_),
                                    nearest
                                        ? fmt::format("did you mean '{}'?", *nearest)
@@ -126,7 +141,7 @@ bool Node::boolean() const {
 
 size_t Node::choice(std::span<const std::string_view> options) const {
   for (size_t index = 0; index < options.size(); ++index) {
-    if (is_scalar() && folded_key(options[index]) == folded_key(text_)) return index;
+    if (is_scalar() && same_key(text_, options[index])) return index;
   }
   expected(fmt::format("one of {}", fmt::join(options, ", ")));
 }

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <iterator>
 #include <set>
 
 #include "io/input/limits.h"
@@ -112,8 +114,9 @@ void DocumentBuilder::finish_map(Node& map) const {
   std::vector<Node> entries, inherited;
   for (Node& entry : map.children_) {
     if (yaml && entry.key_ == kMergeKey) {
-      for (const Node& base : entry.is_list() ? entry.items() : std::span(&entry, 1)) {
-        inherited.insert(inherited.end(), base.entries().begin(), base.entries().end());
+      for (Node& base : entry.is_list() ? std::span(entry.children_) : std::span(&entry, 1)) {
+        if (!base.is_map() && !base.is_null()) base.expected("'key: value' entries");
+        std::ranges::move(base.children_, std::back_inserter(inherited));
       }
     } else if (is_new(entry)) {
       entries.push_back(std::move(entry));

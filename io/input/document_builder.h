@@ -27,6 +27,7 @@ class DocumentBuilder {
   // Counts a copy that the caller is about to keep.
   void charge(const Node& node);
   const Node& newest() const { return *newest_; }  // the last key or value that was completed
+  size_t values() const { return values_; }        // so far
   Node finish() { return std::move(root_); }
   [[noreturn]] void fail(int line, std::string_view problem) const;
 

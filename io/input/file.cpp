@@ -49,7 +49,8 @@ void refuse_failed_download(const std::filesystem::path& path, std::string_view 
   if (text.starts_with("version https://git-lfs")) {
     refuse(path, "is a Git LFS pointer, not the file itself; fetch it with 'git lfs pull'");
   }
-  for (const std::string_view start : {"<!doctype", "<html", "<head", "<body", "<?xml", "<!--"}) {
+  for (const std::string_view start : {"<!doctype", "<html", "<head", "<body", "<?xml", "<!--",
+                                       "<meta", "<title", "<script", "<h1", "<error", "<a href"}) {
     if (text.starts_with(start)) {
       refuse(path, "is a web page (HTML), not the file itself; download it from its direct link");
     }
@@ -93,7 +94,7 @@ MappedFile::MappedFile(const std::filesystem::path& path) {
   if (!S_ISREG(status.st_mode)) refuse(path, "is a pipe or device; expected a regular file");
   if (status.st_size == 0) refuse(path, "is empty");
 
-  std::array<char, 256> head{};
+  std::array<char, 1024> head{};
   const ssize_t count = pread(file.number(), head.data(), head.size(), 0);
   if (count < 0) refuse_with_errno(path);
   refuse_failed_download(path, {head.data(), static_cast<size_t>(count)});

@@ -10,10 +10,8 @@
 
 namespace worldgen::io {
 
-// A JPEG, or a PNG that is not animated.
-bool is_still_image(std::string_view file_bytes);
-
-// Decodes one, turns it as its EXIF data says and fits it to `shape`. Throws InputError.
+// Decodes a still PNG or JPEG, turns it as its EXIF data says and fits it to `shape`. Throws
+// InputError.
 void read_image(const std::filesystem::path& path, FrameShape shape, std::span<float> frame);
 // The same for bytes already read; `source` names them in errors.
 std::vector<float> decode_image(std::string_view bytes, const std::filesystem::path& source,

@@ -3,7 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <unordered_map>
+#include <array>
+#include <limits>
+#include <span>
 
 #include "io/input/file.h"
 #include "io/input/limits.h"
@@ -84,10 +86,7 @@ class Unpickler {
         fail(fmt::format("opcode 0x{:02x} is not supported (protocols 2 to 5 are)",
                          static_cast<int>(opcode)));
       }
-      if (std::max({pickle_.values.size(), stack_.size(), marks_.size(), memo_.size()}) >
-          kMaxPickleValues) {
-        fail(fmt::format("it holds more than the limit of {} values", kMaxPickleValues));
-      }
+      check_count(std::max(stack_.size(), marks_.size()));
     }
     pickle_.root = pop();
     return std::move(pickle_);
@@ -95,6 +94,7 @@ class Unpickler {
 
  private:
   static constexpr Id kOther = 0;  // all values that nothing reads share this one
+  static constexpr Id kNothing = std::numeric_limits<Id>::max();
 
   // Each of these four returns whether the opcode was one of its own.
   bool literal(Opcode opcode) {
@@ -155,7 +155,7 @@ class Unpickler {
       case Opcode::kTuple:
         return push({.kind = Kind::kSequence, .items = pop_to_mark()});
       case Opcode::kAppend:
-        return extend(Kind::kSequence, pop(1));
+        return extend(Kind::kSequence, std::array{pop()});
       case Opcode::kAddItems:
       case Opcode::kAppends:
         return extend(Kind::kSequence, pop_to_mark());
@@ -179,16 +179,16 @@ class Unpickler {
                      .text = pickle_[names[1]].text});
       }
       case Opcode::kNewObjEx:
-        pop();
-        [[fallthrough]];  // its keyword arguments
+        pop();  // its keyword arguments
+        [[fallthrough]];
       case Opcode::kNewObj:
       case Opcode::kReduce:
         return push({.kind = Kind::kCall, .items = pop(2)});
       case Opcode::kBinPersId:
         return push({.kind = Kind::kExternal, .items = pop(1)});
       case Opcode::kBuild:
-        pop();
-        return true;  // an object's attributes
+        pop();  // an object's attributes
+        return true;
       default:
         return false;
     }
@@ -239,6 +239,11 @@ class Unpickler {
     refuse(source_, fmt::format("cannot read its pickle at byte {}: {}", position_, problem));
   }
 
+  void check_count(size_t count) const {
+    if (count <= kMaxPickleValues) return;
+    fail(fmt::format("it holds more than the limit of {} values", kMaxPickleValues));
+  }
+
   std::string_view take(size_t count) {
     if (count > bytes_.size() - position_) fail("it ends too early");
     position_ += count;
@@ -255,6 +260,7 @@ class Unpickler {
   bool push(Pickle::Value value) {
     stack_.push_back(static_cast<Id>(pickle_.values.size()));
     pickle_.values.push_back(std::move(value));
+    check_count(pickle_.values.size());
     return true;
   }
   bool push_other(std::string_view /*skipped*/) {
@@ -278,7 +284,11 @@ class Unpickler {
     require(1);
     return stack_.back();
   }
-  Id pop() { return pop(1)[0]; }
+  Id pop() {
+    const Id id = top();
+    stack_.pop_back();
+    return id;
+  }
   std::vector<Id> pop(size_t count) {
     require(count);
     std::vector<Id> items(stack_.end() - static_cast<ptrdiff_t>(count), stack_.end());
@@ -293,7 +303,7 @@ class Unpickler {
   }
 
   // An object that takes items, such as an OrderedDict, is from then on a plain container.
-  bool extend(Kind kind, const std::vector<Id>& items) {
+  bool extend(Kind kind, std::span<const Id> items) {
     Pickle::Value& target = pickle_.values[top()];
     if (target.kind == Kind::kCall) target = {.kind = kind};
     if (target.kind != kind) fail("items are added to something that holds none");
@@ -302,11 +312,16 @@ class Unpickler {
     return true;
   }
 
-  void remember(uint64_t key) { memo_[key] = top(); }
+  void remember(uint64_t key) {
+    check_count(key + 1);
+    if (key >= memo_.size()) memo_.resize(key + 1, kNothing);
+    memo_[key] = top();
+  }
   void recall(uint64_t key) {
-    const auto found = memo_.find(key);
-    if (found == memo_.end()) fail("it refers to a value that was never stored");
-    stack_.push_back(found->second);
+    if (key >= memo_.size() || memo_[key] == kNothing) {
+      fail("it refers to a value that was never stored");
+    }
+    stack_.push_back(memo_[key]);
   }
 
   std::string_view bytes_;
@@ -315,7 +330,7 @@ class Unpickler {
   Pickle pickle_;
   std::vector<Id> stack_;
   std::vector<size_t> marks_;
-  std::unordered_map<uint64_t, Id> memo_;
+  std::vector<Id> memo_;  // Python numbers its entries from 0
 };
 
 }  // namespace

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <filesystem>
 #include <string_view>
 #include <vector>
@@ -30,7 +31,7 @@ struct Pickle {
     std::vector<Id> items = {};
   };
 
-  std::vector<Value> values;
+  std::deque<Value> values;
   Id root = 0;
 
   const Value& operator[](Id id) const { return values[id]; }

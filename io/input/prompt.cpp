@@ -11,6 +11,7 @@
 #include "core/pixels.h"
 #include "io/input/file.h"
 #include "io/input/image.h"
+#include "io/input/image_container.h"
 #include "io/input/limits.h"
 #include "io/input/npy.h"
 #include "io/input/resize.h"

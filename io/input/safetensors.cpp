@@ -38,6 +38,9 @@ DType parse_dtype(const Node& tensor) {
 }
 
 Entry parse_entry(const Node& node) {
+  if (node.key().size() > kMaxTensorNameBytes) {
+    node.fail(fmt::format("the name is past the limit of {} bytes", kMaxTensorNameBytes));
+  }
   Entry entry{.name = node.key(), .dtype = parse_dtype(node), .shape = {}};
   for (const Node& extent : node.at("shape").items()) {
     entry.shape.push_back(extent.integer(0, kAnySize));
@@ -59,8 +62,9 @@ Entry parse_entry(const Node& node) {
 }  // namespace
 
 bool looks_like_safetensors(std::string_view file_bytes) {
-  return file_bytes.size() > kLengthBytes && file_bytes[kLengthBytes] == '{' &&
-         file_bytes[kLengthBytes - 1] == '\0';
+  // The top of the length, then the header. One zero would not tell it from UTF-16.
+  return file_bytes.size() > kLengthBytes &&
+         file_bytes.substr(kLengthBytes - 2).starts_with(std::string_view("\0\0{", 3));
 }
 
 Safetensors read_safetensors(const std::filesystem::path& path) {

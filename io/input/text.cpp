@@ -7,6 +7,7 @@
 #include <array>
 #include <charconv>
 #include <cmath>
+#include <memory>
 #include <numeric>
 #include <vector>
 
@@ -21,15 +22,15 @@ using namespace std::string_view_literals;
 std::optional<std::string> to_utf8(std::string_view bytes, const char* encoding) {
   iconv_t converter = iconv_open("UTF-8", encoding);
   if (reinterpret_cast<intptr_t>(converter) == -1) return std::nullopt;
-  std::string text(3 * bytes.size(), '\0');
+  const size_t room = 3 * bytes.size();
+  const auto text = std::make_unique_for_overwrite<char[]>(room);  // unused pages cost nothing
   char* in = const_cast<char*>(bytes.data());
-  char* out = text.data();
-  size_t in_left = bytes.size(), out_left = text.size();
+  char* out = text.get();
+  size_t in_left = bytes.size(), out_left = room;
   if (!bytes.empty()) iconv(converter, &in, &in_left, &out, &out_left);
   iconv_close(converter);
   if (in_left != 0) return std::nullopt;
-  text.resize(text.size() - out_left);
-  return text;
+  return std::string(text.get(), out);
 }
 
 // By the byte order mark, or else by where the zeros of a leading ASCII character fall.
@@ -178,9 +179,10 @@ std::optional<std::string_view> nearest_word(std::string_view word,
   std::optional<std::string_view> nearest;
   size_t shortest = 0;
   for (const std::string_view candidate : known) {
-    if (candidate.size() > kLongestWord) continue;
+    const auto [shorter, longer] = std::minmax({word.size(), candidate.size()});
+    if (longer > std::min(kLongestWord, 2 * shorter)) continue;
     const size_t distance = edit_distance(lower_case(word), lower_case(candidate));
-    const bool close = 2 * distance <= std::max(word.size(), candidate.size());
+    const bool close = 2 * distance <= longer;
     if (close && (!nearest || distance < shortest)) {
       nearest = candidate;
       shortest = distance;

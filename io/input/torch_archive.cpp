@@ -21,7 +21,6 @@ using Value = Pickle::Value;
 
 constexpr std::string_view kPickleName = "data.pkl";
 constexpr std::string_view kWrapperKeys[] = {"model", "state_dict", "model_state_dict"};
-constexpr size_t kLongestName = 1024;
 constexpr std::pair<std::string_view, DType> kStorageTypes[] = {
     {"DoubleStorage", DType::kF64},    {"FloatStorage", DType::kF32}, {"HalfStorage", DType::kF16},
     {"BFloat16Storage", DType::kBF16}, {"LongStorage", DType::kI64},  {"IntStorage", DType::kI32},
@@ -33,6 +32,7 @@ struct View {
   DType dtype = DType::kF32;
   size_t offset = 0;
   Shape shape, strides;
+  std::string storage = {};  // its name in the archive; none if the view is empty
 
   bool fits(size_t storage_elements) const {
     size_t last = offset;
@@ -55,13 +55,13 @@ struct View {
     return true;
   }
 
-  std::string gather(std::string_view storage) const {
+  std::string gather(std::string_view stored) const {
     const size_t item = dtype_size(dtype);
     std::string bytes(static_cast<size_t>(element_count(shape)) * item, '\0');
     Shape index(shape.size());
     size_t source = offset;
     for (size_t target = 0; target < bytes.size(); target += item) {
-      std::memcpy(&bytes[target], &storage[source * item], item);
+      std::memcpy(&bytes[target], &stored[source * item], item);
       for (size_t axis = shape.size(); axis-- > 0;) {
         const auto stride = static_cast<size_t>(strides[axis]);
         source += stride;
@@ -100,23 +100,28 @@ class TorchReader {
     pickle_ = read_pickle(pickle_bytes_, path_);
   }
 
+  // Nothing is loaded until all is known to be within the limits.
   Checkpoint read() {
     Checkpoint checkpoint;
+    std::map<std::string, View> views;
     const Value& dict = find_state_dict(checkpoint.skipped);
     for (size_t i = 0; i < dict.items.size(); i += 2) {
       name_ = key_at(dict, i);
       const Value& value = pickle_[dict.items[i + 1]];
       if (value.kind == Kind::kCall && function_of(value).starts_with("_rebuild")) {
-        checkpoint.tensors[name_] = read_tensor(value);
+        views[name_] = read_tensor(value);
       } else {
         checkpoint.skipped.push_back(name_);
       }
     }
-    if (checkpoint.tensors.empty()) {
-      checkpoint.skipped.resize(std::min<size_t>(checkpoint.skipped.size(), 8));
+    if (views.empty()) {
+      std::vector<std::string>& keys = checkpoint.skipped;
+      keys.resize(std::min<size_t>(keys.size(), 6));
+      std::ranges::transform(keys, keys.begin(), quote);
       refuse(path_, fmt::format("has no tensors at its top or under 'model'; its keys are: {}",
-                                printable(fmt::to_string(fmt::join(checkpoint.skipped, ", ")))));
+                                fmt::join(keys, ", ")));
     }
+    for (const auto& [name, view] : views) checkpoint.tensors[name] = load(view);
     return checkpoint;
   }
 
@@ -134,7 +139,7 @@ class TorchReader {
   }
 
   std::string key_at(const Value& dict, size_t index) {
-    const std::string_view key = pickle_[dict.items[index]].text.substr(0, kLongestName);
+    const std::string_view key = pickle_[dict.items[index]].text.substr(0, kMaxTensorNameBytes);
     spend(key.size() + 256);  // a short pickle can repeat one entry without end
     return std::string(key);
   }
@@ -187,7 +192,7 @@ class TorchReader {
   }
 
   // Parameters and tensor subclasses wrap a plain tensor.
-  Tensor read_tensor(const Value& call) {
+  View read_tensor(const Value& call) {
     std::string_view function = function_of(call);
     const Value* arguments = &item(call, 1, Kind::kSequence);
     for (int depth = 0; depth < 4; ++depth) {
@@ -209,7 +214,7 @@ class TorchReader {
 
   // (storage, offset, shape, strides, requires_grad, hooks, flags), where storage refers to
   // ("storage", type, key, device, elements).
-  Tensor read_view(const Value& arguments) {
+  View read_view(const Value& arguments) {
     const Value& reference = item(item(arguments, 0, Kind::kExternal), 0, Kind::kSequence);
     const std::string_view type_name = item(reference, 1, Kind::kGlobal).text;
     const auto* type = std::ranges::find(kStorageTypes, type_name, [](auto& t) { return t.first; });
@@ -218,32 +223,34 @@ class TorchReader {
       fail("is a negated or conjugated view; save a clone of it");
     }
 
-    const View view{type->second, static_cast<size_t>(count(arguments, 1)), counts(arguments, 2),
-                    counts(arguments, 3)};
+    View view{type->second, static_cast<size_t>(count(arguments, 1)), counts(arguments, 2),
+              counts(arguments, 3)};
     const size_t item_size = dtype_size(view.dtype);
     const auto size = checked_byte_count(view.shape, item_size);
     if (!size || view.shape.size() != view.strides.size()) fail("has an impossible shape");
-    if (*size == 0) return {view.dtype, view.shape, nullptr};
+    if (*size == 0) return view;
 
-    const auto storage = load_storage(item(reference, 2, Kind::kText).text);
-    if (!view.fits(storage->size() / item_size)) fail("reaches outside its storage");
-    if (view.is_contiguous()) {
-      return tensor_view(view.dtype, view.shape, storage,
-                         storage->data() + view.offset * item_size);
-    }
-    spend(*size);
-    const auto copy = std::make_shared<const std::string>(view.gather(*storage));
-    return tensor_view(view.dtype, view.shape, copy, copy->data());
+    view.storage = fmt::format("{}data/{}", folder_,
+                               item(reference, 2, Kind::kText).text.substr(0, kMaxTensorNameBytes));
+    const std::optional<size_t> stored = archive_.size_of(view.storage);
+    if (!stored) fail("has no storage in the archive; download or copy it again");
+    if (!view.fits(*stored / item_size)) fail("reaches outside its storage");
+    spend(view.storage.size());
+    if (storages_.try_emplace(view.storage).second) spend(*stored);
+    if (!view.is_contiguous()) spend(*size);
+    return view;
   }
 
-  std::shared_ptr<const std::string> load_storage(std::string_view key) {
-    const std::string name = fmt::format("{}data/{}", folder_, key.substr(0, kLongestName));
-    auto& storage = storages_[name];
-    if (!storage) {
-      spend(archive_.size_of(name).value_or(0));
-      storage = std::make_shared<const std::string>(archive_.read(name));
+  Tensor load(const View& view) {
+    if (view.storage.empty()) return {view.dtype, view.shape, nullptr};
+    auto& storage = storages_.at(view.storage);
+    if (!storage) storage = std::make_shared<const std::string>(archive_.read(view.storage));
+    if (view.is_contiguous()) {
+      return tensor_view(view.dtype, view.shape, storage,
+                         storage->data() + view.offset * dtype_size(view.dtype));
     }
-    return storage;
+    const auto copy = std::make_shared<const std::string>(view.gather(*storage));
+    return tensor_view(view.dtype, view.shape, copy, copy->data());
   }
 
   std::filesystem::path path_;
@@ -252,8 +259,8 @@ class TorchReader {
   std::string folder_;
   std::string pickle_bytes_;
   Pickle pickle_;
-  std::map<std::string, std::shared_ptr<const std::string>> storages_;
-  std::string name_;  // of the tensor being read
+  std::map<std::string, std::shared_ptr<const std::string>> storages_;  // null until loaded
+  std::string name_;                                                    // of the tensor being read
 };
 
 }  // namespace

@@ -1,63 +1,38 @@
 #include "io/input/video.h"
 
 extern "C" {
-#include <libavcodec/avcodec.h>
-#include <libavformat/avformat.h>
 #include <libavutil/avstring.h>
 #include <libavutil/opt.h>
 #include <libavutil/pixdesc.h>
-#include <libswscale/swscale.h>
 }
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <array>
 #include <cstring>
-#include <new>
 #include <vector>
 
 #include "io/input/file.h"
+#include "io/input/libav.h"
 #include "io/input/limits.h"
 #include "io/input/resize.h"
 
 namespace worldgen::io {
 namespace {
 
+using libav::allocated;
+using libav::Owned;
+
 // Self-contained formats only: playlists and concat lists name other resources.
 constexpr const char* kFormats =
     "mov,matroska,avi,mpegts,mpeg,mpegvideo,flv,ivf,ogg,asf,nut,gif,apng,yuv4mpegpipe,h264,hevc,"
     "webp_pipe,bmp_pipe,tiff_pipe,ppm_pipe,pgm_pipe";
 
-struct Free {
-  void operator()(AVIOContext* io) const {
-    av_freep(&io->buffer);
-    avio_context_free(&io);
-  }
-  void operator()(AVFormatContext* format) const { avformat_close_input(&format); }
-  void operator()(AVCodecContext* decoder) const { avcodec_free_context(&decoder); }
-  void operator()(AVPacket* packet) const { av_packet_free(&packet); }
-  void operator()(AVFrame* frame) const { av_frame_free(&frame); }
-  void operator()(SwsContext* converter) const { sws_freeContext(converter); }
-};
-
-template <typename T>
-using Owned = std::unique_ptr<T, Free>;
-
-template <typename T>
-T* allocated(T* pointer) {
-  if (pointer == nullptr) throw std::bad_alloc();
-  return pointer;
-}
-
 // A file as libav's byte source, so that its name never reaches libav.
 class ByteSource {
  public:
-  explicit ByteSource(const std::filesystem::path& path) : file_(path) {
-    constexpr int kBufferSize = 1 << 16;
-    auto* buffer = static_cast<uint8_t*>(allocated(av_malloc(kBufferSize)));
-    context_.reset(
-        allocated(avio_alloc_context(buffer, kBufferSize, 0, this, read, nullptr, seek)));
-  }
+  explicit ByteSource(const std::filesystem::path& path)
+      : file_(path), context_(libav::callback_io(this, false, read, nullptr, seek)) {}
 
   AVIOContext* context() const { return context_.get(); }
 
@@ -142,10 +117,14 @@ class VideoReader final : public PromptReader {
  private:
   void check(int status) const {
     if (status >= 0) return;
-    std::array<char, AV_ERROR_MAX_STRING_SIZE> reason{};
-    av_strerror(status, reason.data(), reason.size());
-    refuse(path_,
-           fmt::format("is damaged or cut off after {} frames ({})", frames_, reason.data()));
+    refuse(path_, fmt::format("is damaged or cut off after {} frames ({})", frames_,
+                              libav::error_text(status)));
+  }
+
+  void check_size(const AVCodecParameters& stored) const {
+    if (int64_t{stored.width} * stored.height <= kMaxPicturePixels) return;
+    refuse(path_, fmt::format("is {}x{}; the limit is {} pixels", stored.width, stored.height,
+                              kMaxPicturePixels));
   }
 
   void open_container() {
@@ -164,6 +143,9 @@ class VideoReader final : public PromptReader {
     format_.reset(format);
 
     // Finding the streams decodes a little, so the limit must hold here too.
+    for (const AVStream* stream : std::span(format->streams, format->nb_streams)) {
+      check_size(*stream->codecpar);
+    }
     std::vector<AVDictionary*> options(format->nb_streams);
     for (AVDictionary*& entry : options)
       av_dict_set_int(&entry, "max_pixels", kMaxPicturePixels, 0);
@@ -177,10 +159,7 @@ class VideoReader final : public PromptReader {
     if (index < 0) refuse(path_, "has no video stream");
     stream_ = format_->streams[index];
     const AVCodecParameters& stored = *stream_->codecpar;
-    if (int64_t{stored.width} * stored.height > kMaxPicturePixels) {
-      refuse(path_, fmt::format("is {}x{}; the limit is {} pixels", stored.width, stored.height,
-                                kMaxPicturePixels));
-    }
+    check_size(stored);
     const AVCodec* codec = avcodec_find_decoder(stored.codec_id);
     if (codec == nullptr) {
       refuse(path_, fmt::format("this build has no decoder for {}; convert the video to H.264",

@@ -3,8 +3,10 @@
 #include <yaml-cpp/exceptions.h>
 #include <yaml-cpp/parser.h>
 
+#include <algorithm>
+#include <istream>
 #include <map>
-#include <sstream>
+#include <utility>
 
 #include "io/input/document_builder.h"
 #include "io/input/limits.h"
@@ -68,26 +70,43 @@ class YamlEvents final : public YAML::EventHandler {
   std::map<YAML::anchor_t, Node> anchored_;
 };
 
-// yaml-cpp scans a whole bracketed collection before its first event, so the builder's limits would
-// come too late. Brackets in strings and comments count too, hence the slack.
-void check_brackets(std::string_view text, const DocumentBuilder& builder) {
-  size_t depth = 0, values = 0;
-  for (const char c : text) {
-    const bool opens = c == '[' || c == '{';
-    if (opens) ++depth;
-    if ((c == ']' || c == '}') && depth > 0) --depth;
-    if (opens || (depth > 0 && (c == ',' || c == ':'))) ++values;
-    if (depth > 16 * kMaxDocumentDepth) {
-      builder.fail(0, fmt::format("nested more than {} levels deep", kMaxDocumentDepth));
-    }
-    if (values > kMaxDocumentValues) {
-      builder.fail(0, fmt::format("holds more than the limit of {} values", kMaxDocumentValues));
-    }
-  }
-}
+// yaml-cpp may scan a whole bracketed collection before it reports the first value, when the
+// builder's limits would come too late. So it gets the text in pieces, and is stopped once it has
+// read more punctuation without a report than the most values need.
+class GuardedText final : public std::streambuf {
+ public:
+  GuardedText(std::string_view text, const DocumentBuilder& builder)
+      : rest_(text), builder_(builder) {}
 
-// yaml-cpp's own words for this mistake do not mention tabs.
-std::string_view tab_hint(std::string_view text) {
+ private:
+  int_type underflow() override {
+    if (rest_.empty()) return traits_type::eof();
+    if (std::exchange(reported_, builder_.values()) != builder_.values()) marks_ = quotes_ = 0;
+    piece_ = rest_.substr(0, 4096);
+    rest_.remove_prefix(piece_.size());
+    for (const char c : piece_) {
+      if (std::string_view(",:[{?&*!#").find(c) != std::string_view::npos) ++marks_;
+      if (c == '"' || c == '\'') ++quotes_;
+    }
+    if (std::max(marks_, quotes_ / 2) > kMaxDocumentValues) {
+      builder_.fail(0, fmt::format("holds more than the limit of {} values", kMaxDocumentValues));
+    }
+    setg(piece_.data(), piece_.data(), piece_.data() + piece_.size());
+    return traits_type::to_int_type(piece_.front());
+  }
+
+  std::string_view rest_;
+  const DocumentBuilder& builder_;
+  std::string piece_;
+  size_t reported_ = 0, marks_ = 0, quotes_ = 0;
+};
+
+// The likely cause, which yaml-cpp's own words do not name.
+std::string_view hint(std::string_view text) {
+  const std::string_view first_line = trim(text).substr(0, trim(text).find('\n'));
+  if (first_line.find_first_of(":#-%[{") == std::string_view::npos) {
+    return "; start a title with '#'";
+  }
   return text.find("\n\t") != std::string_view::npos ? "; indent with spaces, not tabs" : "";
 }
 
@@ -99,9 +118,9 @@ Node read_yaml(const std::filesystem::path& path) {
 
 Node parse_yaml(std::string_view text, const std::string& source) {
   DocumentBuilder builder(source, DocumentBuilder::Syntax::kYaml);
-  check_brackets(text, builder);
   // yaml-cpp overlooks an unclosed quote if the text ends in a line break.
-  std::istringstream stream(std::string(text.substr(0, text.find_last_not_of(" \t\n") + 1)));
+  GuardedText guarded(text.substr(0, text.find_last_not_of(" \t\n") + 1), builder);
+  std::istream stream(&guarded);
   try {
     YAML::Parser parser(stream);
     YamlEvents events(builder);
@@ -114,8 +133,8 @@ Node parse_yaml(std::string_view text, const std::string& source) {
     }
     return root;
   } catch (const YAML::Exception& error) {
-    builder.fail(line_of(error.mark),
-                 fmt::format("not valid YAML: {}{}", printable(error.msg), tab_hint(text)));
+    builder.fail(line_of(error.mark), fmt::format("not valid YAML: {}{}",
+                                                  printable(error.msg.substr(0, 100)), hint(text)));
   }
 }
 

@@ -5,7 +5,6 @@
 
 #include <cerrno>
 #include <cstdio>
-#include <new>
 #include <span>
 #include <stdexcept>
 
@@ -30,23 +29,10 @@ void write_standard_output(std::span<const std::byte> bytes) {
 
 }  // namespace
 
-ByteStream::ByteStream(AtomicFile* file, Mode mode) : file_(file) {
-  constexpr int kBufferSize = 1 << 16;
-  auto* buffer = static_cast<uint8_t*>(av_malloc(kBufferSize));
-  if (buffer != nullptr) {
-    context_ = avio_alloc_context(buffer, kBufferSize, mode == Mode::kWrite ? 1 : 0, this, read,
-                                  write, file == nullptr ? nullptr : seek);
-  }
-  if (context_ == nullptr) {
-    av_free(buffer);
-    throw std::bad_alloc();
-  }
-}
-
-ByteStream::~ByteStream() {
-  av_free(context_->buffer);
-  avio_context_free(&context_);
-}
+ByteStream::ByteStream(AtomicFile* file, Mode mode)
+    : file_(file),
+      context_(libav::callback_io(this, mode == Mode::kWrite, read, write,
+                                  file == nullptr ? nullptr : seek)) {}
 
 void ByteStream::rethrow_failure() const {
   if (failure_) std::rethrow_exception(failure_);

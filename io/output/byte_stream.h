@@ -3,10 +3,7 @@
 #include <cstdint>
 #include <exception>
 
-extern "C" {
-#include <libavformat/avformat.h>
-}
-
+#include "io/input/libav.h"
 #include "io/output/atomic_file.h"
 
 namespace worldgen::io {
@@ -18,11 +15,10 @@ class ByteStream {
 
   // A null file is standard output.
   ByteStream(AtomicFile* file, Mode mode);
-  ~ByteStream();
   ByteStream(const ByteStream&) = delete;
   ByteStream& operator=(const ByteStream&) = delete;
 
-  AVIOContext* context() const { return context_; }
+  AVIOContext* context() const { return context_.get(); }
   // Exceptions cannot cross libav, so they wait here.
   void rethrow_failure() const;
 
@@ -38,7 +34,7 @@ class ByteStream {
   static int64_t seek(void* self, int64_t offset, int whence);
 
   AtomicFile* file_;
-  AVIOContext* context_ = nullptr;
+  libav::Owned<AVIOContext> context_;
   uint64_t position_ = 0;
   std::exception_ptr failure_;
 };

@@ -5,11 +5,10 @@
 #include <algorithm>
 #include <array>
 #include <mutex>
-#include <new>
 #include <stdexcept>
 #include <string>
 
-#include "core/error.h"
+#include "io/input/file.h"
 #include "io/output/picture.h"
 
 namespace worldgen::io {
@@ -125,32 +124,31 @@ const AVOutputFormat* muxer_of(Format format) {
 }
 
 void check_available(Format format, const std::filesystem::path& path) {
-  const auto refuse = [&path](const char* name, const char* kind) {
-    throw InputError(
-        fmt::format("{}: the FFmpeg in this build has no {} {}; choose another output type",
-                    path.string(), name, kind));
+  const auto lacks = [&path](const char* name, const char* kind) {
+    refuse(path, fmt::format("the FFmpeg in this build has no {} {}; choose another output type",
+                             name, kind));
   };
   const auto [encoder, muxer] = components_of(format);
-  if (avcodec_find_encoder_by_name(encoder) == nullptr) refuse(encoder, "encoder");
-  if (muxer != nullptr && muxer_of(format) == nullptr) refuse(muxer, "muxer");
+  if (avcodec_find_encoder_by_name(encoder) == nullptr) lacks(encoder, "encoder");
+  if (muxer != nullptr && muxer_of(format) == nullptr) lacks(muxer, "muxer");
 }
 
 void check_libav(int status, const std::filesystem::path& path, std::string_view action) {
   if (status >= 0) return;
-  std::array<char, AV_ERROR_MAX_STRING_SIZE> reason{};
-  av_strerror(status, reason.data(), reason.size());
-  throw std::runtime_error(fmt::format("{}: cannot {}: {}", path.string(), action, reason.data()));
+  throw std::runtime_error(
+      fmt::format("{}: cannot {}: {}", path.string(), action, libav::error_text(status)));
 }
 
 Encoder::Encoder(const OutputSpec& spec, bool global_header)
-    : spec_(spec), frame_(av_frame_alloc()), packet_(av_packet_alloc()) {
+    : spec_(spec),
+      frame_(libav::allocated(av_frame_alloc())),
+      packet_(libav::allocated(av_packet_alloc())) {
   static std::once_flag silenced;
   std::call_once(silenced, av_log_set_level, AV_LOG_QUIET);  // errors are ours to word
 
   const Format format = format_of(spec.path);
   const AVCodec* codec = avcodec_find_encoder_by_name(components_of(format).encoder);
-  context_.reset(avcodec_alloc_context3(codec));
-  if (!context_ || !frame_ || !packet_) throw std::bad_alloc();
+  context_.reset(libav::allocated(avcodec_alloc_context3(codec)));
   AVCodecContext& context = *context_;
   context.width = spec.shape.width * spec.video.scale;
   context.height = spec.shape.height * spec.video.scale;

@@ -3,15 +3,10 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
-#include <memory>
 #include <span>
 #include <string_view>
 
-extern "C" {
-#include <libavcodec/avcodec.h>
-#include <libavformat/avformat.h>
-}
-
+#include "io/input/libav.h"
 #include "io/output/output.h"
 
 namespace worldgen::io {
@@ -36,18 +31,12 @@ class Encoder {
   void flush(const PacketCallback& on_packet) { send(nullptr, on_packet); }
 
  private:
-  struct Free {
-    void operator()(AVCodecContext* context) const { avcodec_free_context(&context); }
-    void operator()(AVFrame* frame) const { av_frame_free(&frame); }
-    void operator()(AVPacket* packet) const { av_packet_free(&packet); }
-  };
-
   void send(const AVFrame* frame, const PacketCallback& on_packet);
 
   OutputSpec spec_;
-  std::unique_ptr<AVCodecContext, Free> context_;
-  std::unique_ptr<AVFrame, Free> frame_;
-  std::unique_ptr<AVPacket, Free> packet_;
+  libav::Owned<AVCodecContext> context_;
+  libav::Owned<AVFrame> frame_;
+  libav::Owned<AVPacket> packet_;
   int64_t frames_ = 0;
 };
 

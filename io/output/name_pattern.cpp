@@ -6,7 +6,7 @@
 #include <charconv>
 #include <string_view>
 
-#include "core/error.h"
+#include "io/input/file.h"
 
 namespace worldgen::io {
 
@@ -15,11 +15,10 @@ NamePattern::NamePattern(const std::filesystem::path& path) : folder_(path.paren
   const std::string name = path.filename().string();
   for (std::string_view rest = name; !rest.empty();) {
     const size_t letter = rest.find_first_not_of("0123456789", 1);
-    if (rest[0] == '%' && letter <= kLongestWidth + 1 && rest[letter] == 'd') {
-      if (is_numbered()) {
-        throw InputError(fmt::format("{}: the name has two numbers; keep one, as in name_%04d.png",
-                                     path.string()));
-      }
+    // The "%20d" of "my%20dog.png" is a space from a URL, not a width.
+    if (rest[0] == '%' && letter <= kLongestWidth + 1 && rest[letter] == 'd' &&
+        !rest.starts_with("%20")) {
+      if (is_numbered()) refuse(path, "the name has two numbers; keep one, as in name_%04d.png");
       std::from_chars(rest.data() + 1, rest.data() + letter, digits_);
       digits_ = std::max(digits_, 1);
       rest.remove_prefix(letter + 1);

@@ -9,7 +9,8 @@
 #include <string_view>
 #include <utility>
 
-#include "core/error.h"
+#include "io/input/file.h"
+#include "io/input/resize.h"
 #include "io/input/text.h"
 #include "io/output/encoder.h"
 #include "io/output/name_pattern.h"
@@ -18,18 +19,14 @@
 namespace worldgen::io {
 namespace {
 
-[[noreturn]] void refuse(const OutputSpec& spec, std::string_view problem) {
-  throw InputError(fmt::format("{}: {}", spec.path.string(), problem));
-}
-
 void check_picture(const OutputSpec& spec) {
-  if (spec.shape.channels > 4) {
-    refuse(spec, fmt::format("a picture has 1 to 4 channels and this model has {}; write .npy",
-                             spec.shape.channels));
+  if (spec.shape.channels > kMaxColourChannels) {
+    refuse(spec.path, fmt::format("a picture has 1 to 4 channels and this model has {}; write .npy",
+                                  spec.shape.channels));
   }
   const int side = std::max(spec.shape.width, spec.shape.height);
   if (int64_t{side} * spec.video.scale > kMaxPictureSide) {
-    refuse(spec,
+    refuse(spec.path,
            fmt::format("{}x{} frames at scale {} pass the limit of {} pixels a side",
                        spec.shape.width, spec.shape.height, spec.video.scale, kMaxPictureSide));
   }
@@ -50,10 +47,9 @@ Format format_of(const std::filesystem::path& path) {
   for (const auto& [known, format] : kExtensions) {
     if (extension == known) return format;
   }
-  throw InputError(
-      fmt::format("{}: unknown output type; end the name in .mp4, .mkv, .webm, .gif, .npy or "
-                  "_%04d.png, or give - for Y4M on standard output",
-                  path.empty() ? "''" : path.string()));
+  refuse(path.empty() ? "''" : path,
+         "unknown output type; end the name in .mp4, .mkv, .webm, .gif, .npy or _%04d.png, or "
+         "give - for Y4M on standard output");
 }
 
 int default_scale(FrameShape shape) {
@@ -66,10 +62,10 @@ void check_settings(const OutputSpec& spec) {
   if (format == Format::kNpy) return;
   check_picture(spec);
   if (format == Format::kPng && !NamePattern(spec.path).is_numbered() && spec.frames != 1) {
-    refuse(spec, "a PNG holds one frame; put a number in the name, as in name_%04d.png");
+    refuse(spec.path, "a PNG holds one frame; put a number in the name, as in name_%04d.png");
   }
   if (format == Format::kMp4 && spec.video.crf.value_or(0) > 51) {
-    refuse(spec,
+    refuse(spec.path,
            fmt::format("crf {} is out of H.264's range, 0 to 51", spec.video.crf.value_or(0)));
   }
   check_available(format, spec.path);
@@ -79,7 +75,8 @@ void check_writable(const OutputSpec& spec) {
   const Format format = format_of(spec.path);
   if (format == Format::kY4m) {
     if (::isatty(STDOUT_FILENO) != 0) {
-      refuse(spec, "standard output is a terminal; pipe the video to a player, or name a file");
+      refuse(spec.path,
+             "standard output is a terminal; pipe the video to a player, or name a file");
     }
   } else if (format == Format::kPng) {
     make_png_sink(spec);

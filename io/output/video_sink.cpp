@@ -1,4 +1,3 @@
-#include <new>
 #include <optional>
 
 #include "io/output/byte_stream.h"
@@ -47,10 +46,6 @@ class VideoSink : public Sink {
   }
 
  private:
-  struct Free {
-    void operator()(AVFormatContext* muxer) const { avformat_free_context(muxer); }
-  };
-
   // To move the index to the front, the MP4 muxer opens its own output again.
   void allow_reading_back() {
     muxer_->opaque = reader_.emplace(file_.get(), ByteStream::Mode::kRead).context();
@@ -63,8 +58,7 @@ class VideoSink : public Sink {
   }
 
   void add_stream() {
-    stream_ = avformat_new_stream(muxer_.get(), nullptr);
-    if (stream_ == nullptr) throw std::bad_alloc();
+    stream_ = libav::allocated(avformat_new_stream(muxer_.get(), nullptr));
     check(avcodec_parameters_from_context(stream_->codecpar, &encoder_.context()));
     stream_->time_base = encoder_.context().time_base;
     stream_->avg_frame_rate = encoder_.context().framerate;
@@ -87,7 +81,7 @@ class VideoSink : public Sink {
   ByteStream writer_;
   std::optional<ByteStream> reader_;
   Encoder encoder_;
-  std::unique_ptr<AVFormatContext, Free> muxer_;
+  libav::Owned<AVFormatContext> muxer_;
   AVStream* stream_ = nullptr;
 };
 

@@ -1,0 +1,7 @@
+include(../Targets.cmake)
+list(TRANSFORM fuzz_targets PREPEND fuzz_target_)
+foreach(library IN LISTS fuzz_targets ITEMS fuzz_harness)
+  worldgen_configure_target(${library} TEST)
+  target_compile_options(${library} PRIVATE -O1)
+endforeach()
+worldgen_add_suite(test_fuzz_cases SOURCES test_cases.cpp LIBRARIES ${fuzz_targets} fuzz_harness)

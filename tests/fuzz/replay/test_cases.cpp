@@ -1,0 +1,30 @@
+#include <doctest/doctest.h>
+
+#include <filesystem>
+#include <map>
+#include <string>
+
+#include "io/input/file.h"
+#include "io/input/limits.h"
+#include "tests/fuzz/targets.h"
+
+namespace worldgen::fuzz {
+namespace {
+
+TEST_CASE("a fuzzer's case is accepted if its name starts with good-, and otherwise refused") {
+  const std::map<std::string, bool (*)(std::string_view)> targets = {
+      {"actions", actions}, {"bundle", bundle}, {"checkpoint", checkpoint},
+      {"config", config},   {"npy", npy},       {"safetensors", safetensors},
+      {"state", state}};
+  for (const auto& target : targets) {
+    for (const auto& entry :
+         std::filesystem::directory_iterator("tests/fuzz/cases/" + target.first)) {
+      CAPTURE(entry.path());
+      CHECK(target.second(io::read_bytes(entry.path(), io::kMiB)) ==
+            entry.path().filename().string().starts_with("good-"));
+    }
+  }
+}
+
+}  // namespace
+}  // namespace worldgen::fuzz

@@ -1,0 +1,44 @@
+#include "io/input/actions.h"
+
+#include <optional>
+
+#include "tests/fuzz/harness.h"
+#include "tests/fuzz/targets.h"
+
+namespace worldgen::fuzz {
+namespace {
+
+std::optional<io::ActionSequence> from_file(std::string_view bytes, const io::ActionSpace& space) {
+  const MemoryFile file(bytes);
+  std::optional<io::ActionSequence> sequence;
+  accepts([&] { sequence = io::read_actions(file.path(), space); });
+  return sequence;
+}
+
+std::string script_of(const io::ActionSequence& sequence, const io::ActionSpace& space) {
+  std::string script;
+  uint64_t start = 0;
+  for (const auto& [action, end] : sequence.runs()) {
+    script += io::action_text(action, space) + '*' + std::to_string(end - start) + '\n';
+    start = end;
+  }
+  return script;
+}
+
+bool read_for(std::string_view input, const io::ActionSpace& space) {
+  accepts([&] { io::parse_actions(input, space); });
+  const std::optional<io::ActionSequence> sequence = from_file(input, space);
+  if (!sequence) return false;
+  require(io::parse_actions(script_of(*sequence, space), space) == *sequence,
+          "the actions read back the same from a script");
+  return true;
+}
+
+}  // namespace
+
+bool actions(std::string_view input) {
+  const bool ids = read_for(input, {4, {"unknown", "stay", "up", "down"}});
+  return read_for(input, {1, {}, kMaxButtons}) || ids;
+}
+
+}  // namespace worldgen::fuzz

@@ -1,0 +1,41 @@
+#include "io/input/config.h"
+
+#include "core/cpu/cpu_backend.h"
+#include "core/engine.h"
+#include "io/input/model_loader.h"
+#include "io/input/model_section.h"
+#include "tests/fuzz/harness.h"
+#include "tests/fuzz/targets.h"
+
+namespace worldgen::fuzz {
+namespace {
+
+bool runs_quickly(const io::Config& config) {
+  const auto* spec = std::get_if<toy_wm::Spec>(&config.model->spec);
+  return spec != nullptr && spec->d_model <= 16 && spec->width * spec->height <= 36 &&
+         spec->in_channels <= 5 && spec->n_blocks <= 3 && spec->n_window <= 5 &&
+         spec->time_steps <= 50;
+}
+
+void run_with_random_weights(io::Config config) {
+  config.checkpoint.reset();
+  const io::LoadedModel model(config, {{}, {}, true});
+  Engine engine(model.model(), cpu::make_backend(model.model()->program(), 1));
+  World world(engine, 0, {1, 1, Commit::kLastStep});
+  const StepRequest request = {&world, model.default_actions().at(0)};
+  for (int step = 0; step < 2; ++step) engine.step({&request, 1}, [](size_t, const FrameView&) {});
+}
+
+}  // namespace
+
+bool config(std::string_view input) {
+  io::Config read;
+  if (!accepts([&] { read = io::read_config(MemoryFile(input).path()); })) return false;
+  io::describe_model(read);
+  const std::string text = io::config_text(read);
+  require(io::config_text(io::read_config(MemoryFile(text).path())) == text,
+          "what is written reads back the same");
+  return !runs_quickly(read) || accepts([&] { run_with_random_weights(read); });
+}
+
+}  // namespace worldgen::fuzz

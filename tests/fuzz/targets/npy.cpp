@@ -1,0 +1,42 @@
+#include "io/input/npy.h"
+
+#include <vector>
+
+#include "io/input/actions.h"
+#include "io/input/prompt.h"
+#include "tests/fuzz/harness.h"
+#include "tests/fuzz/targets.h"
+
+namespace worldgen::fuzz {
+namespace {
+
+// `input` is a file, or else a header that a newline and the data may follow.
+std::string as_npy(std::string_view input) {
+  if (!input.starts_with('{')) return std::string(input);
+  const size_t length = std::min(input.find('\n'), input.size() - 1) + 1;
+  return std::string(io::kNpyMagic) + '\1' + '\0' + static_cast<char>(length & 0xFF) +
+         static_cast<char>(length >> 8) + std::string(input);
+}
+
+}  // namespace
+
+// As noise, as actions and as a prompt.
+bool npy(std::string_view input) {
+  const MemoryFile file(as_npy(input));
+  const bool is_array = accepts([&] {
+    const io::NpyFile array(file.path());
+    std::vector<float> values(array.size());
+    array.read(0, values);
+  });
+  if (!is_array) return false;
+  accepts([&] { io::read_actions(file.path(), {4, {}}); });
+  for (const FrameShape shape : {FrameShape{2, 3, 1}, {3, 2, 3}, {1, 2, 4}, {2, 2, 5}}) {
+    accepts([&] {
+      std::vector<float> frame(shape.size());
+      for (const auto reader = io::open_prompt(file.path(), shape); reader->next(frame);) continue;
+    });
+  }
+  return true;
+}
+
+}  // namespace worldgen::fuzz

@@ -1,0 +1,69 @@
+#include <list>
+#include <sstream>
+
+#include "core/cpu/cpu_backend.h"
+#include "core/engine.h"
+#include "io/input/safetensors.h"
+#include "io/input/state_file.h"
+#include "tests/fuzz/harness.h"
+#include "tests/fuzz/targets.h"
+
+namespace worldgen::fuzz {
+namespace {
+
+struct Rig {
+  explicit Rig(const std::string& name)
+      : folder(name),
+        model(io::read_config("tests/data/" + name + "/config.yaml")),
+        engine(model.model(), cpu::make_backend(model.model()->program(), 1)) {}
+
+  std::string folder;
+  io::LoadedModel model;
+  Engine engine;
+};
+
+// The model that a state names, or else the first. A folder's name becomes its fingerprint.
+Rig& rig_for(std::string& fingerprint) {
+  static std::list<Rig> rigs;
+  if (rigs.empty()) {
+    for (const char* folder : {"input/converted-v1", "oracle/retention", "oracle/neox-sinks"}) {
+      rigs.emplace_back(folder);
+    }
+  }
+  for (Rig& rig : rigs) {
+    if (fingerprint == rig.folder) fingerprint = rig.model.fingerprint();
+    if (fingerprint == rig.model.fingerprint()) return rig;
+  }
+  return rigs.front();
+}
+
+std::string with_right_checksum(io::Safetensors contents) {
+  if (contents.metadata.erase("checksum") > 0) {
+    contents.metadata.emplace("checksum", io::content_hash(contents));
+  }
+  std::ostringstream out;
+  io::write_safetensors(out, contents);
+  return out.str();
+}
+
+void resume(Rig& rig, io::SavedState saved) {
+  World world(rig.engine, saved.world);
+  world.set_sampling({1, world.sampling().guidance, Commit::kLastStep});  // for speed
+  const StepRequest request = {&world, {}};
+  rig.engine.step({&request, 1}, [](size_t, const FrameView&) {});
+  saved.world = world.save();
+  std::ostringstream out;
+  io::write_state(out, saved, rig.model);
+}
+
+}  // namespace
+
+bool state(std::string_view input) {
+  return accepts([&] {
+    io::Safetensors contents = io::read_safetensors(MemoryFile(as_safetensors(input)).path());
+    Rig& rig = rig_for(contents.metadata["model"]);
+    resume(rig, io::read_state(MemoryFile(with_right_checksum(contents)).path(), rig.model));
+  });
+}
+
+}  // namespace worldgen::fuzz
