@@ -15,6 +15,12 @@ namespace worldgen::apps {
 
 namespace fs = std::filesystem;
 
+bool Job::writes_values() const {
+  return std::ranges::any_of(outputs, [](const io::OutputSpec& output) {
+    return io::format_of(output.path) == io::Format::kNpy;
+  });
+}
+
 int64_t Job::steps_for(int64_t first_frames) const {
   return (std::max<int64_t>(first_frames - resumed_frames, 0) + frames_per_step - 1) /
          frames_per_step;
@@ -83,6 +89,7 @@ Job JobPlanner::plan(const JobOptions& options) {
   job.sampling = choose_sampling(options.sampling, fallback.sampling);
   job.commit_is_default = !options.sampling.commit && !fallback.sampling.commit;
 
+  choose_pilot(options, fallback, job);
   job.actions = options.actions ? actions(*options.actions, job) : default_actions_;
   job.prompt_actions = options.prompt_actions ? actions(*options.prompt_actions, job) : no_actions_;
   job.noise = options.noise;
@@ -96,7 +103,22 @@ const JobPlanner::SavedSettings& JobPlanner::saved_settings(const fs::path& stat
   if (const auto known = states_.find(state); known != states_.end()) return known->second;
   const io::SavedState saved = io::read_state(state, model_);
   return states_[state] = {saved.world.seed, saved_sampling(saved, config_.sampling),
-                           static_cast<int64_t>(saved.leftover_frames.size() / shape_.size())};
+                           static_cast<int64_t>(saved.leftover_frames.size() / shape_.size()),
+                           saved.pilot_fingerprint,
+                           saved.world.pilot ? saved.world.pilot->temperature : 0};
+}
+
+void JobPlanner::choose_pilot(const JobOptions& options, const SavedSettings& saved, Job& job) {
+  if (options.pilot && options.actions) {
+    throw InputError("a pilot chooses the actions, so give a pilot or actions, not both");
+  }
+  std::shared_ptr<const io::LoadedPilot>& pilot = pilots_[options.pilot];
+  if (!pilot) pilot = load_pilot(options, *model_.model());
+  job.pilot = pilot;
+  if (!pilot) return;
+  const bool flies_on = pilot->fingerprint == saved.pilot_fingerprint;
+  job.temperature =
+      options.temperature.value_or(flies_on ? saved.temperature : pilot->config.temperature);
 }
 
 std::shared_ptr<const io::ActionSequence> JobPlanner::actions(const std::string& file_or_script,

@@ -13,6 +13,7 @@
 #include "io/input/bundle.h"
 #include "io/input/config.h"
 #include "io/input/model_loader.h"
+#include "io/input/pilot_loader.h"
 #include "io/output/output.h"
 
 namespace worldgen::apps {
@@ -29,6 +30,8 @@ struct Job {
   std::shared_ptr<const io::ActionSequence> actions, prompt_actions;  // never null
   std::vector<std::filesystem::path> action_files;
   std::optional<std::filesystem::path> noise, prompt, resume;
+  std::shared_ptr<const io::LoadedPilot> pilot;  // chooses in place of `actions`; may be null
+  float temperature = 0;
   // Of a replay.
   std::vector<float> start_picture;
   std::vector<io::SamplingChange> sampling_changes;
@@ -38,6 +41,7 @@ struct Job {
   std::optional<std::filesystem::path> save_state, save_actions, dump_attention;
   io::SinkFactory tap;  // one more reader of the pixels, or empty
 
+  bool writes_values() const;                     // to an array, for which pixels will not do
   int64_t steps_for(int64_t first_frames) const;  // how many model steps give that many frames
   std::vector<std::filesystem::path> side_files() const;  // the state, actions and attention
   std::vector<std::string> output_names() const;          // as given; side files too
@@ -58,10 +62,13 @@ class JobPlanner {
     uint64_t seed = 0;
     io::SamplingSection sampling;  // without a commit mode that was only a default
     int64_t leftover_frames = 0;
+    std::string pilot_fingerprint = {};
+    float temperature = 0;
   };
 
   const SavedSettings& saved_settings(const std::filesystem::path& state);
   std::shared_ptr<const io::ActionSequence> actions(const std::string& file_or_script, Job& job);
+  void choose_pilot(const JobOptions& options, const SavedSettings& saved, Job& job);
   void check_noise(const std::filesystem::path& path, const Job& job) const;
   void check_prompt(const std::filesystem::path& path);
 
@@ -72,6 +79,8 @@ class JobPlanner {
   std::shared_ptr<const io::ActionSequence> default_actions_, no_actions_;
   std::map<std::string, std::shared_ptr<const io::ActionSequence>> actions_;
   std::map<std::filesystem::path, SavedSettings> states_;
+  // Jobs that share a pilot share its object, and so plan in one batch.
+  std::map<std::optional<std::filesystem::path>, std::shared_ptr<const io::LoadedPilot>> pilots_;
   std::set<std::filesystem::path> prompts_;
 };
 

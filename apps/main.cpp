@@ -84,6 +84,7 @@ void define(CLI::App& app, RenderOptions& o) {
   add_option(app, "replay", "FILE", "Render a bundle from worldgen play again", [&o](Value v) {
     o.replay = v.path();
   })->group("Content");
+  add_table(app, pilot_options(), o.job, "Pilot");
   add_engine(app, o.model, o.job.sampling, o.device);
 }
 
@@ -96,6 +97,7 @@ void define(CLI::App& app, PlayOptions& o) {
   add_option(app, "prompt", "FILE", "A PNG or JPEG picture to start from", [&o](Value v) {
     o.job.prompt = v.path();
   })->group("Content");
+  add_table(app, pilot_options(), o.job, "Pilot");
   add_table(app, video_options().subspan(1), o.job, "Video");  // without --frames
   add_engine(app, o.model, o.job.sampling, o.device);
 }

@@ -5,7 +5,11 @@
 #include <utility>
 
 #include "apps/build_info.h"
+#include "apps/bundled.h"
 #include "apps/console.h"
+#include "core/error.h"
+#include "core/pilot/decoder.h"
+#include "io/input/file.h"
 
 namespace worldgen::apps {
 
@@ -19,6 +23,24 @@ io::LoadedModel load_model(const io::Config& config, const ModelOptions& options
   io::LoadedModel model = open_model(config, options);
   for (const std::string& warning : model.warnings()) warn(warning);
   return model;
+}
+
+std::shared_ptr<const io::LoadedPilot> load_pilot(const JobOptions& options, const Model& model) {
+  if (!options.pilot) {
+    if (options.temperature)
+      throw InputError("a temperature needs a pilot, whose choices it varies");
+    return nullptr;
+  }
+  check_not_misnamed(*options.pilot);
+  const io::PilotConfig config = io::read_pilot_config(*options.pilot);
+  for (const std::string& warning : config.warnings) warn(warning);
+  auto loaded = std::make_shared<io::LoadedPilot>(io::load_pilot(config));
+  try {
+    pilot::check_fit(*loaded->pilot, model);
+  } catch (const InputError& error) {
+    io::refuse(config.path, error.what());
+  }
+  return loaded;
 }
 
 std::unique_ptr<Engine> make_engine(const io::LoadedModel& model, const DeviceOptions& options,

@@ -9,13 +9,16 @@
 #include "core/engine.h"
 #include "io/input/config.h"
 #include "io/input/model_loader.h"
+#include "io/input/pilot_loader.h"
 
 // The program's side of engine_setup.h, which tells the user what it finds.
 namespace worldgen::apps {
 
-// Both print their warnings.
+// These print their warnings.
 io::Config load_config(const ModelOptions& options);
 io::LoadedModel load_model(const io::Config& config, const ModelOptions& options);
+// Null if the options name none. Throws InputError, also for one that does not fit the model.
+std::shared_ptr<const io::LoadedPilot> load_pilot(const JobOptions& options, const Model& model);
 
 // Says which device it chose.
 std::unique_ptr<Engine> make_engine(const io::LoadedModel& model, const DeviceOptions& options,

@@ -11,6 +11,7 @@
 
 #include "apps/bundled.h"
 #include "core/error.h"
+#include "core/pilot/spec.h"
 #include "io/input/document.h"
 #include "io/input/file.h"
 #include "io/input/limits.h"
@@ -151,10 +152,23 @@ OptionTable<JobOptions> content_options() {
       {"resume", "FILE", "Continue from a saved state", [](J& o, Value v) { o.resume = v.path(); }},
       {"save-state", "FILE", "Write the world after the last frame",
        [](J& o, Value v) { o.save_state = v.path(); }},
-      {"save-actions", "FILE", "Write the actions used, as CSV",
+      {"save-actions", "FILE", "Write the actions used, and a pilot's log-probabilities, as CSV",
        [](J& o, Value v) { o.save_actions = v.path(); }},
       {"dump-attention", "FILE.npy", "Write the share of attention that each cached frame gets",
        [](J& o, Value v) { o.dump_attention = v.path(); }},
+  };
+  return table;
+}
+
+OptionTable<JobOptions> pilot_options() {
+  using J = JobOptions;
+  static const std::vector<Option<J>> table = {
+      {"pilot", "CONFIG", "A policy that chooses the actions, or the bundled pong-pilot",
+       [](J& o, Value v) { o.pilot = find_config(v.text, v.path()); }},
+      {"temperature", "T", "Of the pilot's choices; 0 is greedy (default: its config's, else 0)",
+       [](J& o, Value v) {
+         o.temperature = static_cast<float>(v.number(0, pilot::kMaxTemperature));
+       }},
   };
   return table;
 }

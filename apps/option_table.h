@@ -45,6 +45,7 @@ OptionTable<DeviceOptions> device_options();
 OptionTable<SamplingOptions> sampling_options();
 // What makes one render differ from another: its seed, inputs and files. `output` appends.
 OptionTable<JobOptions> content_options();
+OptionTable<JobOptions> pilot_options();
 // Its length and encoding.
 OptionTable<JobOptions> video_options();
 OptionTable<PlayOptions> server_options();

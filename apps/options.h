@@ -31,6 +31,8 @@ struct JobOptions {
   std::optional<uint64_t> seed;
   std::optional<std::filesystem::path> noise, prompt, resume, save_state, save_actions;
   std::optional<std::filesystem::path> dump_attention;
+  std::optional<std::filesystem::path> pilot;
+  std::optional<float> temperature;
   std::optional<double> fps;
   std::optional<int> crf, scale;
 };

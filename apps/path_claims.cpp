@@ -42,6 +42,10 @@ void PathClaims::add(const Job& job) {
   for (const fs::path& file : job.action_files) read(file, "the actions file" + of);
   if (job.noise) read(*job.noise, "the noise" + of);
   if (job.prompt) read(*job.prompt, "the prompt" + of);
+  if (job.pilot) {
+    read(job.pilot->config.path, "the pilot's config" + of);
+    read(job.pilot->weights_path, "the pilot's weights" + of);
+  }
   if (job.resume) {
     // A single render may advance a state in place. A job may not: a rerun would advance it again.
     const bool in_place =

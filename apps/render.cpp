@@ -56,6 +56,9 @@ JsonObject summary(const Engine& engine, const Job& job, const JobResult& result
   JsonObject json = describe_run(engine);
   json.add("status", status_name(result.status));
   if (result.error) json.add("error", message_of(result.error));
+  if (job.pilot) {
+    json.add("pilot", job.pilot->config.path.string()).add("temperature", job.temperature);
+  }
   return json.add("outputs", job.output_names())
       .add("frames", result.frames)
       .add("height", shape.height)

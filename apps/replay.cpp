@@ -18,6 +18,8 @@ namespace {
 void refuse_rivals(const RenderOptions& options) {
   const JobOptions& job = options.job;
   for (const auto& [flag, given] : {std::pair("actions", job.actions.has_value()),
+                                    {"pilot", job.pilot.has_value()},
+                                    {"temperature", job.temperature.has_value()},
                                     {"seed", job.seed.has_value()},
                                     {"noise", job.noise.has_value()},
                                     {"prompt", job.prompt.has_value()},

@@ -7,6 +7,18 @@
 #include "core/pixels.h"
 
 namespace worldgen::apps {
+namespace {
+
+// Any pilot sees the saved frames, but only the one that made the plan goes on with it.
+void resume_pilot(World& world, const io::SavedState& saved, const io::LoadedPilot& pilot) {
+  if (!saved.world.pilot) return;
+  PilotState state = *saved.world.pilot;
+  state.pilot = pilot.pilot;
+  if (saved.pilot_fingerprint != pilot.fingerprint) state.plan.clear();
+  world.restore_pilot(state);
+}
+
+}  // namespace
 
 const io::SavedState& StateCache::get(const std::filesystem::path& path) {
   constexpr size_t kKept = 4;
@@ -24,10 +36,13 @@ Rollout::Rollout(Engine& engine, const Job& job, StateCache& states)
     : job_(job),
       world_(job.resume ? World(engine, states.get(*job.resume).world)
                         : World(engine, job.seed, job.sampling)),
-      writes_values_(std::ranges::any_of(job.outputs, [](const io::OutputSpec& output) {
-        return io::format_of(output.path) == io::Format::kNpy;
-      })) {
-  if (job.resume) leftover_ = states.get(*job.resume).leftover_frames;
+      writes_values_(job.writes_values()) {
+  if (job.resume) {
+    const io::SavedState& saved = states.get(*job.resume);
+    leftover_ = saved.leftover_frames;
+    if (job.pilot) resume_pilot(world_, saved, *job.pilot);
+  }
+  if (job.pilot) world_.set_pilot(job.pilot->pilot, job.temperature);
   world_.set_seed(job.seed);
   world_.set_sampling(job.sampling);
   if (job.prompt) {
@@ -51,7 +66,13 @@ StepRequest Rollout::request(int64_t frame) {
   }
   if (noise_file_) noise_file_->read(step * noise_.size(), noise_);
   const bool keeps_leftover = job_.save_state && frame + job_.frames_per_step > job_.frames;
-  return {&world_, job_.actions->at(step), noise_, writes_values_ || keeps_leftover};
+  return {&world_, job_.actions->at(step), noise_, writes_values_ || keeps_leftover,
+          job_.pilot != nullptr};
+}
+
+io::SavedState Rollout::save() const {
+  return {world_.save(), job_.commit_is_default, leftover_,
+          job_.pilot ? job_.pilot->fingerprint : ""};
 }
 
 void Rollout::replay(const std::function<void(const FrameView&)>& take) {

@@ -43,7 +43,7 @@ class Rollout {
   void replay(const std::function<void(const FrameView&)>& take);
   // A frame past the job's last, for the saved state.
   void keep(const FrameView& frame);
-  io::SavedState save() const { return {world_.save(), job_.commit_is_default, leftover_}; }
+  io::SavedState save() const;
 
  private:
   const Job& job_;

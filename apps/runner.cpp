@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "apps/actions_file.h"
 #include "apps/attention_file.h"
 #include "apps/process.h"
 #include "apps/rollout.h"
@@ -24,25 +25,16 @@ constexpr size_t kBatchChunkBytes = size_t{128} << 10;
 
 io::StreamPlan stream_plan(const Job& job) {
   io::StreamPlan plan;
+  plan.needs_values = job.writes_values();
   for (const io::OutputSpec& output : job.outputs) {
     plan.sinks.emplace_back([&output] { return io::open_sink(output); });
-    (io::format_of(output.path) == io::Format::kNpy ? plan.needs_values : plan.needs_pixels) = true;
+    if (io::format_of(output.path) != io::Format::kNpy) plan.needs_pixels = true;
   }
   if (job.tap) {
     plan.sinks.push_back(job.tap);
     plan.needs_pixels = true;
   }
   return plan;
-}
-
-void write_actions(std::ostream& out, const io::ActionSequence& actions,
-                   const io::ActionSpace& space, int64_t steps) {
-  out << "step,action\n";
-  for (int64_t step = 0; step < steps; ++step) {
-    const std::string text = io::action_text(actions.at(static_cast<uint64_t>(step)), space);
-    const char* quote = text.find(',') == std::string::npos ? "" : "\"";
-    out << step << ',' << quote << text << quote << '\n';
-  }
 }
 
 // What is known of a job when its world is given up.
@@ -52,6 +44,7 @@ struct Ended {
   Stopwatch clock;
   std::shared_ptr<const io::SavedState> state;
   std::optional<AttentionFile> attention;
+  std::vector<Choice> choices;  // of a pilot, if they are to be saved
 };
 
 struct Slot {
@@ -153,6 +146,7 @@ class Runner {
                             "and the guidance",
                             frames))));
     }
+    if (frame.choice && job_of(slot).save_actions) slot.record.choices.push_back(*frame.choice);
     slot.stopped = !pool_.push(slot.stream, frame);
     ++frames;
     ++frames_;
@@ -188,6 +182,7 @@ class Runner {
     if (job.save_actions) {
       sinks.add([&] {
         return io::make_side_file(*job.save_actions, [&](std::ostream& out) {
+          if (job.pilot) return write_choices(out, ended.choices);
           write_actions(out, *job.actions, model_.action_space(),
                         job.steps_for(ended.result.frames));
         });

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Installs what is missing, builds build/worldgen and renders the sample Pong model to out.mp4 in
-# the working directory. With arguments, it runs worldgen with those instead.
+# Installs what is missing, builds build/worldgen and renders the sample Pong model, played by its
+# pilot, to out.mp4 in the working directory. With arguments, it runs worldgen with those instead.
 set -euo pipefail
 
 start=$PWD
@@ -13,5 +13,5 @@ configure default build -DWORLDGEN_TESTS=OFF -DWORLDGEN_WERROR=OFF >&2
 cmake --build build -j "$JOBS" >&2
 
 cd "$start"
-(($# > 0)) || set -- --frames 300 --output out.mp4
+(($# > 0)) || set -- --pilot pong-pilot --frames 300 --output out.mp4
 exec "$program" "$@"

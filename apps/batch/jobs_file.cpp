@@ -40,6 +40,7 @@ Keys run_keys() {
 Keys job_keys() {
   Keys keys = {"seeds"};
   add_names(keys, content_options());
+  add_names(keys, pilot_options());
   add_names(keys, video_options());
   add_names(keys, sampling_options());
   return keys;
@@ -128,6 +129,15 @@ void apply_flags(JobOptions& job, const JobOptions& flags) {
   prefer(job.sampling.steps, flags.sampling.steps);
   prefer(job.sampling.guidance, flags.sampling.guidance);
   prefer(job.sampling.commit, flags.sampling.commit);
+}
+
+// A job's own actions replace a default pilot, and its own pilot replaces default actions. A
+// default temperature is for the jobs that have a pilot.
+void drop_rival_defaults(const io::Node& entry, JobOptions& job) {
+  const auto is_own = [&](std::string_view key) { return entry.find(key) != nullptr; };
+  if (is_own("actions") && !is_own("pilot")) job.pilot.reset();
+  if (is_own("pilot") && !is_own("actions")) job.actions.reset();
+  if (!job.pilot && !is_own("temperature")) job.temperature.reset();
 }
 
 using Seeds = std::vector<std::optional<uint64_t>>;
@@ -257,6 +267,8 @@ void JobsFile::for_each_job(
       const Layers layers{&entry, defaults, folder_, seed};
       JobOptions job;
       layers.apply(content_options(), job);
+      layers.apply(pilot_options(), job);
+      drop_rival_defaults(entry, job);
       layers.apply(video_options(), job);
       layers.apply(sampling_options(), job.sampling);
       job.seed = seed;

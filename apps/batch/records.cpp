@@ -81,6 +81,7 @@ std::string JobDigests::of(const Job& job) {
                                  sampling.steps, sampling.guidance, commit_name(sampling.commit),
                                  actions(*job.actions), actions(*job.prompt_actions),
                                  input(job.noise), input(job.prompt), input(job.resume));
+  if (job.pilot) text += fmt::format(" pilot {} {}", job.pilot->fingerprint, job.temperature);
   if (job.save_state) text += fmt::format(" state {}", job.commit_is_default);
   for (const io::OutputSpec& output : job.outputs) {
     if (io::format_of(output.path) == io::Format::kNpy) continue;

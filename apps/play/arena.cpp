@@ -59,11 +59,15 @@ void Arena::warm_up() {
   std::deque<World> worlds;
   std::vector<StepRequest> requests;
   while (requests.size() < setup_.players) {
-    World& world = worlds.emplace_back(engine_, setup_.seed, setup_.sampling);
-    requests.push_back({.world = &world, .action = setup_.idle, .needs_values = false});
+    World& world = worlds.emplace_back(setup_.new_world(engine_, setup_.seed, setup_.sampling));
+    requests.push_back({.world = &world,
+                        .action = setup_.idle,
+                        .needs_values = false,
+                        .piloted = setup_.pilot != nullptr});
   }
   const Stopwatch clock;
   for (; !requests.empty() && clock.seconds() < kWarmUpSeconds; requests.pop_back()) {
+    for (World& world : worlds) world.set_seed(requests.size());  // so that a pilot plans afresh
     engine_.step(requests, [](size_t /*request*/, const FrameView& /*frame*/) {});
   }
 }

@@ -29,6 +29,7 @@ size_t saved_bytes(const Engine& engine, const Sampling& sampling) {
 Game::Game(Engine& engine, const Setup& setup, std::shared_ptr<Visitor> visitor,
            size_t& marks_bytes)
     : engine_(engine), setup_(setup), visitor_(std::move(visitor)), marks_bytes_(marks_bytes) {
+  state_.piloted = setup.pilot != nullptr;
   state_.seed = setup.seed;
   state_.sampling = setup.sampling;
   state_.picture = setup.picture;
@@ -40,7 +41,7 @@ bool Game::obey_next(bool costly_allowed) {
   if (single_step_ || visitor_->worker_is_behind()) return false;
   const bool has_room = visitor_->has_room();
   const std::optional<Command> command = visitor_->pop([&](const Command& next) {
-    return (costly_allowed || is_one_of<Pause, Step>(next)) &&
+    return (costly_allowed || is_one_of<Pause, Step, SwitchPilot>(next)) &&
            (has_room || !is_one_of<Reset, Rewind>(next));
   });
   if (!command) return false;
@@ -70,7 +71,7 @@ void Game::obey(const Reset& reset) {
   world_.reset();  // first, so that there is never a second one in memory
   state_.seed = reset.seed.value_or(state_.seed);
   state_.picture = reset.picture.value_or(state_.picture);
-  World world(engine_, state_.seed, state_.sampling);
+  World world = setup_.new_world(engine_, state_.seed, state_.sampling);
   if (state_.picture) {
     prompt_with_picture(engine_, world, io::decode_image(*state_.picture, "picture", setup_.shape));
   }
@@ -87,6 +88,8 @@ void Game::obey(const Sampling& sampling) {
   }
   state_.sampling = sampling;
 }
+
+void Game::obey(const SwitchPilot& pilot) { state_.piloted = pilot.on; }
 
 void Game::obey(const Mark& /*mark*/) {
   require_world();
@@ -124,10 +127,12 @@ std::optional<StepRequest> Game::begin_step() {
   pixels_.clear();
   pixels_.reserve(setup_.shape.size() * static_cast<size_t>(setup_.frames_per_step));
   finite_ = true;
-  return StepRequest{.world = &*world_, .action = input_.action, .needs_values = false};
+  return StepRequest{
+      .world = &*world_, .action = input_.action, .needs_values = false, .piloted = state_.piloted};
 }
 
 void Game::take_frame(const FrameView& frame) {
+  if (frame.choice) input_.action = {frame.choice->action};  // for the bundle
   finite_ = finite_ && all_finite(frame);
   pixels_.insert(pixels_.end(), frame.pixels.begin(), frame.pixels.end());
 }

@@ -38,6 +38,7 @@ class Game {
   void obey(const Step& step);
   void obey(const Reset& reset);
   void obey(const Sampling& sampling);
+  void obey(const SwitchPilot& pilot);
   void obey(const Mark& mark);
   void obey(const Rewind& rewind);
 

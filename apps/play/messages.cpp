@@ -33,6 +33,11 @@ Sampling read_sampling(const io::Node& message, const Setup& setup) {
           static_cast<Commit>(message.at("commit").choice(io::kCommitNames))};
 }
 
+SwitchPilot read_switch(const io::Node& message, const Setup& setup) {
+  if (!setup.pilot) throw InputError("this server has no pilot; start it with --pilot");
+  return {message.at("on").boolean()};
+}
+
 }  // namespace
 
 Message parse_message(std::string_view text, const Setup& setup) {
@@ -47,6 +52,7 @@ Message parse_message(std::string_view text, const Setup& setup) {
   if (type == "step") return Step{};
   if (type == "reset") return read_reset(message);
   if (type == "sampling") return read_sampling(message, setup);
+  if (type == "pilot") return read_switch(message, setup);
   if (type == "mark") return Mark{};
   if (type == "rewind") return Rewind{};
   throw InputError("there is no message of the type " + io::quote(type));
@@ -74,6 +80,7 @@ std::string hello_message(const Setup& setup, const std::string& key) {
       .add("keys", keys)
       .add("idle", io::action_text(setup.idle, space))
       .add("buttons", space.buttons)
+      .add("pilot", setup.pilot ? setup.pilot->config.path.filename().string() : "")
       .add("max_steps", setup.config.sampling_is_fixed ? 0 : setup.max_steps)
       .add("max_players", setup.players)
       .add("max_upload_bytes", kMaxUploadBytes)
@@ -86,6 +93,7 @@ std::string state_message(const GameState& state) {
   JsonObject json;
   json.add("type", "state")
       .add("paused", state.paused)
+      .add("pilot", state.piloted)
       .add("seed", std::to_string(state.seed))  // JavaScript would round the number
       .add("steps", state.sampling.steps)
       .add("cfg", state.sampling.guidance)

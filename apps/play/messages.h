@@ -29,10 +29,13 @@ struct Reset {
   std::optional<uint64_t> seed = {};
   std::optional<Picture> picture = {};  // both stay as they are unless given
 };
+struct SwitchPilot {
+  bool on = false;
+};
 struct Mark {};
 struct Rewind {};
 
-using Command = std::variant<Pause, Step, Reset, Sampling, Mark, Rewind>;
+using Command = std::variant<Pause, Step, Reset, Sampling, SwitchPilot, Mark, Rewind>;
 using Message = std::variant<Input, Shown, Command>;
 
 // Throws InputError.
@@ -40,6 +43,7 @@ Message parse_message(std::string_view text, const Setup& setup);
 
 struct GameState {
   bool paused = false;
+  bool piloted = false;
   uint64_t seed = 0;
   Sampling sampling;
   Picture picture;

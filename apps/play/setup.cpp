@@ -69,6 +69,8 @@ Setup::Setup(const PlayOptions& options)
       keys(config.actions.keys.empty() ? default_keys(model.action_space()) : config.actions.keys),
       idle(config.actions.idle.value_or(
           action_named(model.action_space(), {"stay", "idle", "noop", "none"}).value_or(Action{}))),
+      pilot(load_pilot(options.job, *model.model())),
+      temperature(options.job.temperature.value_or(pilot ? pilot->config.temperature : 0)),
       seed(options.job.seed.value_or(0)),
       sampling(choose_sampling(options.job.sampling, config.sampling)),
       max_steps(std::max(kUsualMaxSteps, sampling.steps)),
@@ -94,6 +96,12 @@ Setup::Setup(const PlayOptions& options)
     picture = fit_start_picture(io::MappedFile(*path).bytes(), path->string(), shape,
                                 io::kMaxPicturePixels);
   }
+}
+
+World Setup::new_world(Engine& engine, uint64_t world_seed, Sampling world_sampling) const {
+  World world(engine, world_seed, world_sampling);
+  if (pilot) world.set_pilot(pilot->pilot, temperature);
+  return world;
 }
 
 void Setup::fit_to(const Engine& engine, const PlayOptions& options) {

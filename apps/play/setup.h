@@ -12,6 +12,7 @@
 #include "core/engine.h"
 #include "io/input/limits.h"
 #include "io/input/model_loader.h"
+#include "io/input/pilot_loader.h"
 #include "io/output/output.h"
 
 namespace worldgen::apps::play {
@@ -32,6 +33,8 @@ struct Setup {
   explicit Setup(const PlayOptions& options);
   // Fills in what depends on the device. Throws InputError.
   void fit_to(const Engine& engine, const PlayOptions& options);
+  // With the pilot, if there is one, which watches even while it is switched off.
+  World new_world(Engine& engine, uint64_t world_seed, Sampling world_sampling) const;
 
   io::Config config;
   io::LoadedModel model;
@@ -40,6 +43,8 @@ struct Setup {
   std::optional<int> window;
   std::vector<io::KeyBinding> keys;
   Action idle;
+  std::shared_ptr<const io::LoadedPilot> pilot;  // may be null
+  float temperature = 0;
 
   uint64_t seed = 0;
   Sampling sampling;

@@ -43,7 +43,7 @@ void validate(const Spec& spec) {
   }
   check_list("pilot.retention_layers", spec.retention_layers, spec.n_blocks - 1);
   check_range("the length of pilot.actions", std::ssize(spec.actions), 1, kMaxVocabulary);
-  check_list("pilot.actions", spec.actions, 65'535);
+  check_list("pilot.actions", spec.actions, kMaxAction);
 }
 
 }  // namespace worldgen::pilot

@@ -9,6 +9,7 @@ namespace worldgen::pilot {
 
 constexpr int kMaxPrefix = 512;
 constexpr int kMaxVocabulary = 1024;
+constexpr int kMaxAction = 65'535;
 constexpr float kMaxTemperature = 100;
 
 enum class RopeType { kRope, kNeox, kAlibi };

@@ -40,6 +40,6 @@ struct StoredFormat {
 };
 
 constexpr StoredFormat kWeightsFormat = {"weights", 1};
-constexpr StoredFormat kStateFormat = {"state", 2};
+constexpr StoredFormat kStateFormat = {"state", 3};
 
 }  // namespace worldgen::io

@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <bit>
 #include <charconv>
+#include <cmath>
 
+#include "core/pilot/spec.h"
 #include "io/input/file.h"
 #include "io/input/safetensors.h"
 #include "io/input/text.h"
@@ -17,7 +19,13 @@ namespace fs = std::filesystem;
 
 constexpr const char* kChecksumKey = "checksum";
 constexpr const char* kLeftoverKey = "leftover_frames";
+constexpr const char* kPilotKey = "pilot";
+constexpr const char* kTemperatureKey = "pilot.temperature";
+constexpr const char* kSeenKey = "pilot.frames";
+constexpr const char* kPlanKey = "pilot.plan";  // [choices, 2]: action, log-probability
 constexpr std::array<std::string_view, 2> kBooleanNames = {"false", "true"};
+
+bool is_within(float value, float most) { return value >= 0 && value <= most; }  // not NaN
 
 std::string lane_key(size_t lane, std::string_view field) {
   return fmt::format("lanes.{}.{}", lane, field);
@@ -42,6 +50,30 @@ Tensor stored_tensor(const std::vector<float>& values, const Program& program) {
     return static_cast<uint16_t>(std::bit_cast<uint32_t>(x) >> 16);
   });
   return tensor_view(DType::kBF16, shape, halves, halves->data());
+}
+
+// It points into `values`.
+Tensor frames_tensor(const std::vector<float>& values, FrameShape frame) {
+  const auto count = static_cast<int64_t>(values.size() / frame.size());
+  return tensor_view(DType::kF32, {count, frame.height, frame.width, frame.channels}, nullptr,
+                     values.data());
+}
+
+// The oldest that can hold the state, so that older programs read what they can.
+int version_for(const WorldState& world, const Program& program) {
+  if (world.pilot) return 3;
+  return program.retention_layers > 0 ? 2 : 1;
+}
+
+void add_pilot(const PilotState& pilot, FrameShape frame, Safetensors& contents) {
+  contents.metadata[kTemperatureKey] = fmt::format("{:.9g}", pilot.temperature);
+  contents.tensors[kSeenKey] = frames_tensor(pilot.seen, frame);
+  if (pilot.plan.empty()) return;
+  std::vector<float> plan;
+  for (const Choice choice : pilot.plan) {
+    plan.insert(plan.end(), {static_cast<float>(choice.action), choice.log_probability});
+  }
+  contents.tensors[kPlanKey] = Tensor({std::ssize(pilot.plan), 2}, std::move(plan));
 }
 
 class StateReader {
@@ -75,10 +107,26 @@ class StateReader {
       world.lanes.push_back(read_lane(lane));
     }
     file.state.leftover_frames = floats_if_any(kLeftoverKey);
+    if (contents_.metadata.contains(kPilotKey)) {
+      file.state.pilot_fingerprint = text(kPilotKey);
+      world.pilot = read_pilot();
+    }
     return file;
   }
 
  private:
+  PilotState read_pilot() const {
+    PilotState state = {nullptr, number<float>(kTemperatureKey), floats(kSeenKey)};
+    if (!is_within(state.temperature, pilot::kMaxTemperature)) fail(kTemperatureKey);
+    const std::vector<float> plan = floats_if_any(kPlanKey);
+    if (plan.size() % 2 != 0 || plan.size() / 2 > kMaxHorizon) fail(kPlanKey);
+    for (size_t i = 0; i < plan.size(); i += 2) {
+      if (!is_within(plan[i], pilot::kMaxAction) || plan[i] != std::floor(plan[i])) fail(kPlanKey);
+      state.plan.push_back({static_cast<int32_t>(plan[i]), plan[i + 1]});
+    }
+    return state;
+  }
+
   CacheState read_lane(size_t lane) const {
     CacheState cache = {number<int64_t>(lane_key(lane, "frames_committed")),
                         number<int>(lane_key(lane, "window")),
@@ -138,8 +186,7 @@ class StateReader {
 void write_state(std::ostream& out, const SavedState& state, const LoadedModel& model) {
   const WorldState& world = state.world;
   const Program& program = model.model()->program();
-  // Version 2 adds retention. Other states stay at version 1, which older programs read too.
-  const StoredFormat format = {kStateFormat.kind, program.retention_layers > 0 ? 2 : 1};
+  const StoredFormat format = {kStateFormat.kind, version_for(world, program)};
   Safetensors contents = {{}, format.stamp()};
   Metadata& fields = contents.metadata;
   fields["model"] = model.fingerprint();
@@ -170,11 +217,13 @@ void write_state(std::ostream& out, const SavedState& state, const LoadedModel& 
     contents.tensors[lane_key(lane, "decoder")] =
         tensor_view(DType::kF32, {std::ssize(cache.decoder)}, nullptr, cache.decoder.data());
   }
-  if (const std::vector<float>& values = state.leftover_frames; !values.empty()) {
-    const FrameShape frame = model.model()->frame_shape();
-    const auto count = static_cast<int64_t>(values.size() / frame.size());
-    contents.tensors[kLeftoverKey] = tensor_view(
-        DType::kF32, {count, frame.height, frame.width, frame.channels}, nullptr, values.data());
+  const FrameShape frame = model.model()->frame_shape();
+  if (!state.leftover_frames.empty()) {
+    contents.tensors[kLeftoverKey] = frames_tensor(state.leftover_frames, frame);
+  }
+  if (world.pilot) {
+    fields[kPilotKey] = state.pilot_fingerprint;
+    add_pilot(*world.pilot, frame, contents);
   }
   fields.emplace(kChecksumKey, content_hash(contents));
   write_safetensors(out, contents);
@@ -193,6 +242,9 @@ SavedState read_state(const fs::path& path, const LoadedModel& model) {
   const size_t frame = model.model()->frame_shape().size();
   if (leftover % frame != 0 || leftover >= frame * model.model()->frames_per_step()) {
     refuse(path, fmt::format("is damaged: '{}' is not part of one step's video", kLeftoverKey));
+  }
+  if (const auto& pilot = file.state.world.pilot; pilot && pilot->seen.size() % frame != 0) {
+    refuse(path, fmt::format("is damaged: '{}' is not whole frames", kSeenKey));
   }
   return std::move(file.state);
 }

@@ -20,6 +20,7 @@ struct SavedState {
   bool commit_is_default = false;  // then it is chosen afresh on resuming
   // [frames, H, W, C]: the rest of the last step's video, which comes first on resuming.
   std::vector<float> leftover_frames = {};
+  std::string pilot_fingerprint = {};  // with WorldState::pilot: whose plan that is
 
   bool operator==(const SavedState&) const = default;
 };

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from program import TIMEOUT, TINY, needs_ffmpeg, probe
+from program import ROOT, TIMEOUT, TINY, needs_ffmpeg, probe
 from server import WAYPOINT, image_file, noise_image, replayed, serving
 
 try:
@@ -167,6 +167,20 @@ def test_the_up_key_lifts_the_paddle_and_the_bundle_replays_the_canvas(page):
         page.pause()
         page.bundle()
         assert np.array_equal(replayed("worldgen-bundle.zip", ""), page.drawn(1))
+
+
+def test_the_pilot_switch(page):
+    with serving(f"{TINY} --pilot {ROOT}/tests/data/pilot/config.yaml") as server:
+        page.open(server)
+        for text, checked in (("Pilot: on", "true"), ("Pilot: off", "false")):
+            page.wait(lambda text=text: page["pilot"].text == text)
+            assert page["pilot"].get_attribute("aria-checked") == checked
+            page.play(3)
+            page["pilot"].click()
+        page.wait(lambda: page["pilot"].text == "Pilot: on")
+        page.pause()
+        actions = [line.split("*")[0] for line in page.bundle()[1].split()]
+        assert actions[0] != "0" and "0" in actions  # the visitor's, and never this pilot's
 
 
 @needs_ffmpeg

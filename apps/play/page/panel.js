@@ -1,7 +1,7 @@
 // The toolbar, the settings and the banners.
 
 const FEWER_STEPS = { steps: 2, commit: "clean" };
-const SHORTCUTS = { pause: "KeyP", step: "Period", mark: "KeyM", rewind: "KeyR" };
+const SHORTCUTS = { pause: "KeyP", step: "Period", mark: "KeyM", rewind: "KeyR", pilot: "KeyO" };
 
 // With the page's own token, if it has one.
 function address(path, key) {
@@ -40,6 +40,7 @@ class Panel {
     document.title = `${hello.name} · worldgen`;
     for (const id of ["name", "model", "device"]) byId(id).textContent = hello[id];
     byId("video").hidden = !hello.records;
+    byId("pilot").hidden = byId("pilot").disabled = !hello.pilot;
     byId("sampling").hidden = hello.max_steps === 0;
     byId("steps").max = hello.max_steps;
     this.#wireToolbar();
@@ -51,6 +52,9 @@ class Panel {
     const before = this.state;
     this.state = state;
     byId("pause").textContent = state.paused ? "Play" : "Pause";
+    byId("pilot").setAttribute("aria-checked", state.pilot);
+    byId("pilot").textContent = state.pilot ? "Pilot: on" : "Pilot: off";
+    if (state.pilot && !before.pilot) this.toast("The pilot is playing. Switch it off to take over.", 4);
     byId("rewind").disabled = state.mark === undefined;
     byId("no-picture").hidden = !state.picture;
     for (const id of ["seed", "steps", "cfg", "commit"]) {
@@ -89,6 +93,7 @@ class Panel {
 
   #wireToolbar() {
     byId("pause").onclick = () => this.#send({ type: "pause", paused: !this.state.paused });
+    byId("pilot").onclick = () => this.#send({ type: "pilot", on: !this.state.pilot });
     for (const type of ["step", "reset", "mark", "rewind"]) byId(type).onclick = () => this.#send({ type });
     byId("video").onclick = () => this.#whileBusy("video", () => this.#download("video.mp4"));
     byId("bundle").onclick = () => this.#whileBusy("bundle", async () => {
