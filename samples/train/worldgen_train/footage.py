@@ -139,10 +139,13 @@ class Footage:
             longest = max(len(r.frames) for r in recordings)
             raise ValueError(
                 f"a clip has {frames} frames, but the longest recording has {longest}; "
-                "lower --clip-frames"
+                "lower --clip-frames, or a pilot's frames and horizon"
             )
         self.action_count = 1 + max(int(r.actions.max()) for r in recordings)
         self.starts = torch.tensor([len(r.frames) - frames + 1 for r in self.recordings])
+
+    def played(self) -> tuple[int, ...]:
+        return tuple(torch.cat([r.actions for r in self.recordings]).unique().tolist())
 
     def sample(self) -> Clips:
         frames, actions = [], []

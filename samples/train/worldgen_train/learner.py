@@ -9,6 +9,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from worldgen_train.dit import Weights
 from worldgen_train.forcing import forcing_loss
+from worldgen_train.imitation import imitation_loss
+from worldgen_train.pilot import PilotSpec
 from worldgen_train.recipes import Recipe
 from worldgen_train.sources import Clips
 
@@ -132,7 +134,11 @@ class Learner:
 
     def _learn(self, clips: Clips) -> None:
         with sdpa_kernel(ATTENTION):
-            loss, counts = forcing_loss(self.weights, self.recipe, clips)
+            if isinstance(self.recipe.spec, PilotSpec):
+                loss = imitation_loss(self.weights, self.recipe.spec, clips, self.recipe.wear)
+                counts = loss.new_zeros(2)
+            else:
+                loss, counts = forcing_loss(self.weights, self.recipe, clips)
             loss.backward()
         torch.nn.utils.clip_grad_norm_(self.learned, 1.0)
         self.muon.step()

@@ -14,45 +14,73 @@ COURT, NET = (14, 22, 40), (44, 58, 88)
 WHITE, RED, CYAN = (255, 255, 255), (250, 80, 70), (40, 230, 240)
 
 
-def simulate(n: int, frames: int, device: str = "cpu", settle: int = 120) -> tuple[Tensor, Tensor]:
-    """States [n, frames, 4] (ball x, ball y, rival y, player y) and actions [n, frames]."""
+class Courts:
+    """`n` games at random starts. Each value is [n]."""
 
-    def uniform(lo: float, hi: float) -> Tensor:
-        return lo + (hi - lo) * torch.rand(n, device=device)
+    def __init__(self, n: int, device: str = "cpu") -> None:
+        self.n, self.device = n, device
+        self.x, (self.y, self.vx, self.vy) = self.uniform(6, 26), self._serve()
+        self.rival, self.player = self.uniform(4, 28), self.uniform(4, 28).round()
+        # The balls that have come to the player's paddle, and those that it has sent back.
+        self.reached, self.returned = torch.zeros(2, n, dtype=torch.long, device=device)
 
-    def serve() -> tuple[Tensor, Tensor, Tensor]:
-        return uniform(10, 22), BALL_VX * uniform(-1, 1).sign(), uniform(-BALL_VY, BALL_VY)
+    def uniform(self, lo: float, hi: float) -> Tensor:
+        return lo + (hi - lo) * torch.rand(self.n, device=self.device)
 
-    x, (y, vx, vy) = uniform(6, 26), serve()
-    rival, player, skill = uniform(4, 28), uniform(4, 28).round(), uniform(-0.5, 1.2)
-    held, tracking = torch.ones(n, dtype=torch.long, device=device), uniform(0, 1) < skill
-    states, actions = [], []
-    for _ in range(settle + frames):
-        # The player alternates between following the ball and holding a random key.
-        switch = uniform(0, 1) < 0.12
-        held = torch.where(switch, torch.randint(1, 4, (n,), device=device), held)
-        tracking = torch.where(switch, uniform(0, 1) < skill, tracking)
-        action = torch.where(tracking, 1 + (y < player - 2) + 2 * (y > player + 2), held)
-        player = (player + PLAYER_V * ((action == 3).float() - (action == 2).float())).clamp(4, 28)
-        rival = (rival + (y - rival).clamp(-RIVAL_V, RIVAL_V)).clamp(4, 28)
-        x, y = x + vx, y + vy
+    def state(self) -> Tensor:
+        """[n, 4]: ball x, ball y, rival y, player y"""
+        return torch.stack((self.x, self.y, self.rival, self.player), -1)
+
+    def tracking_action(self) -> Tensor:
+        return 1 + (self.y < self.player - 2) + 2 * (self.y > self.player + 2)
+
+    def step(self, action: Tensor) -> None:
+        move = PLAYER_V * ((action == 3).float() - (action == 2).float())
+        self.player = (self.player + move).clamp(4, 28)
+        self.rival = (self.rival + (self.y - self.rival).clamp(-RIVAL_V, RIVAL_V)).clamp(4, 28)
+        x, y, vx, vy = self.x + self.vx, self.y + self.vy, self.vx, self.vy
         # Bounce off the walls, then off the paddles; a miss serves again.
         inside = y.clamp(BALL / 2, SIZE - BALL / 2)
         y, vy = 2 * inside - y, torch.where(inside != y, -vy, vy)
         reach = (PADDLE_W + BALL) / 2
-        for face, paddle, side in ((LEFT_X + reach, rival, -1), (RIGHT_X - reach, player, 1)):
+        sides = ((LEFT_X + reach, self.rival, -1), (RIGHT_X - reach, self.player, 1))
+        for face, paddle, side in sides:
             crossed = (side * (x - face) >= 0) & (side * (x - vx - face) < 0)
             hit = crossed & ((y - paddle).abs() <= (PADDLE_H + BALL) / 2)
             x, vx = torch.where(hit, 2 * face - x, x), torch.where(hit, -vx, vx)
             vy = torch.where(hit, (0.6 * vy + 0.15 * (y - paddle)).clamp(-BALL_VY, BALL_VY), vy)
+            if side == 1:
+                self.reached, self.returned = self.reached + crossed, self.returned + hit
         out = (x < BALL / 2) | (x > SIZE - BALL / 2)
-        x = torch.where(out, SIZE / 2, x)
-        y, vx, vy = (
-            torch.where(out, new, old) for new, old in zip(serve(), (y, vx, vy), strict=True)
+        self.x = torch.where(out, SIZE / 2, x)
+        self.y, self.vx, self.vy = (
+            torch.where(out, new, old) for new, old in zip(self._serve(), (y, vx, vy), strict=True)
         )
-        states.append(torch.stack((x, y, rival, player), -1))
-        actions.append(action)
-    return torch.stack(states[settle:], 1), torch.stack(actions[settle:], 1)
+
+    def _serve(self) -> tuple[Tensor, Tensor, Tensor]:
+        y, direction = self.uniform(10, 22), self.uniform(-1, 1).sign()
+        return y, BALL_VX * direction, self.uniform(-BALL_VY, BALL_VY)
+
+
+def simulate(
+    n: int, frames: int, device: str = "cpu", settle: int = 120, tracked: int = 0
+) -> tuple[Tensor, Tensor]:
+    """States [n, frames, 4] and actions [n, frames]. The last `tracked` all follow the ball."""
+    courts = Courts(n, device)
+    skill, held = courts.uniform(-0.5, 1.2), torch.ones(n, dtype=torch.long, device=device)
+    tracking = courts.uniform(0, 1) < skill
+    states, actions = [], []
+    for frame in range(-settle, frames):
+        # The player alternates between following the ball and holding a random key.
+        switch = courts.uniform(0, 1) < 0.12
+        held = torch.where(switch, torch.randint(1, 4, (n,), device=device), held)
+        tracking = torch.where(switch, courts.uniform(0, 1) < skill, tracking)
+        action = torch.where(tracking | (frame >= frames - tracked), courts.tracking_action(), held)
+        courts.step(action)
+        if frame >= 0:
+            states.append(courts.state())
+            actions.append(action)
+    return torch.stack(states, 1), torch.stack(actions, 1)
 
 
 def draw(states: Tensor) -> Tensor:

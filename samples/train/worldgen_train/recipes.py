@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from worldgen_train import room
+from worldgen_train.pilot import PilotSpec
 from worldgen_train.sources import PongGame, RoomGame, Source
 from worldgen_train.spec import Spec
 
@@ -96,9 +97,22 @@ FOOTAGE = Recipe(
     action_dropout=0.0,  # in a user's footage, action 0 may be a real one
 )
 
+PONG_PILOT = Recipe(
+    PilotSpec(width=32, height=32, patch_size=8, rope_type="neox", rope_dim=16),
+    PongGame,
+    steps=2500,
+    batch=96,
+    other_rate=4e-3,
+    wear=0.5,
+)
+
+PILOT = replace(PONG_PILOT, spec=PilotSpec(d_model=128, n_heads=4), game=None)
+
 RECIPES = {
     "pong": PONG,
     "room": ROOM,
     "room-twin": replace(ROOM, spec=LARGE_PATCHES),
     "footage": FOOTAGE,
+    "pong-pilot": PONG_PILOT,
+    "pilot": PILOT,
 }

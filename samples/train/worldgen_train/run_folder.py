@@ -106,6 +106,9 @@ def write_model(folder: Path, recipe: Recipe, weights: Weights) -> None:
     }
     with replacing(folder / WEIGHTS) as staging:
         staging.write_bytes(save({name: tensor.contiguous() for name, tensor in stored.items()}))
-    config = {"model": recipe.spec.entries() | {"checkpoint": WEIGHTS}, **recipe.sections}
+    config = {
+        recipe.spec.SECTION: recipe.spec.entries() | {"checkpoint": WEIGHTS},
+        **recipe.sections,
+    }
     with replacing(folder / CONFIG) as staging:
         staging.write_text(yaml.safe_dump(config, sort_keys=False))

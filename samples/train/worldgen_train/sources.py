@@ -7,9 +7,11 @@ import torch
 from torch import Tensor
 
 from worldgen_train import pong, room
+from worldgen_train.pilot import PilotSpec
 from worldgen_train.spec import Spec
 
 EPISODES_PER_CLIP = 12_500  # played in advance, for each clip of a batch
+PILOT_EPISODES_PER_CLIP = 2_000
 
 
 @dataclass(frozen=True)
@@ -36,17 +38,23 @@ class Source(Protocol):
 
 
 class PongGame:
+    """For a pilot, a clip ends with a horizon of the ball-tracking rule's actions."""
+
     action_count, fact_count = 4, 0
+    played = (1, 2, 3)
 
     def __init__(self, spec: Spec, batch: int, frames: int, device: str) -> None:
         if spec.frame_shape != (3, pong.SIZE, pong.SIZE):
             raise ValueError(f"Pong needs width and height {pong.SIZE}, and in_channels 3")
         self.batch = batch
-        self.states, self.actions = pong.simulate(EPISODES_PER_CLIP * batch, frames, device)
+        tracked = spec.horizon if isinstance(spec, PilotSpec) else 0
+        episodes = (PILOT_EPISODES_PER_CLIP if tracked else EPISODES_PER_CLIP) * batch
+        self.states, self.actions = pong.simulate(episodes, frames, device, tracked=tracked)
+        self.drawn = frames - tracked
 
     def sample(self) -> Clips:
         rows = torch.randint(len(self.states), (self.batch,), device=self.states.device)
-        return Clips(pong.draw(self.states[rows]), self.actions[rows])
+        return Clips(pong.draw(self.states[rows, : self.drawn]), self.actions[rows])
 
 
 class RoomGame:

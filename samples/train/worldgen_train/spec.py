@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, TypeVar
 
 CHOICES = {
     "model_id": ("dit", "dit_dforce"),
@@ -27,10 +27,14 @@ SIZE_LIMITS = {
 }
 IGNORED_KEYS = ("checkpoint", "nocompile", "use_flex")
 
+AnySpec = TypeVar("AnySpec", bound="Spec")
+
 
 @dataclass(frozen=True)
 class Spec:
     """The `model:` section of a config file. The defaults are the published `dit` shape."""
+
+    SECTION: ClassVar[str] = "model"
 
     model_id: str = "dit"
     width: int = 24
@@ -57,8 +61,12 @@ class Spec:
     retention_mask: str = "open"
 
     @classmethod
-    def read(cls, config: Path) -> "Spec":
-        section = model_section(config)
+    def keys(cls) -> list[str]:
+        return [field.name for field in fields(cls)]
+
+    @classmethod
+    def read(cls: type[AnySpec], config: Path) -> AnySpec:
+        section = model_section(config, cls.SECTION)
         if section.pop("bidirectional", False):
             raise ValueError(f"{config}: a bidirectional model cannot generate frame by frame")
         try:
@@ -66,16 +74,17 @@ class Spec:
         except ValueError as error:
             raise ValueError(f"{config}: {error}") from error
 
-    def changed(self, entries: Mapping[str, Any]) -> "Spec":
+    def changed(self: AnySpec, entries: Mapping[str, Any]) -> AnySpec:
         """With these config entries. Raises ValueError for a shape that worldgen would refuse."""
-        names = {folded(field.name): field.name for field in fields(self)}
+        names = {folded(name): name for name in self.keys()}
         values = {}
         for key, value in entries.items():
             if folded(key) not in names:
                 near = get_close_matches(folded(key), names, 1)
                 hint = f"; did you mean {names[near[0]]}?" if near else ""
-                raise ValueError(f"the model has no key {key!r}{hint}")
-            values[names[folded(key)]] = typed_entry(names[folded(key)], value)
+                raise ValueError(f"the {self.SECTION} has no key {key!r}{hint}")
+            name = names[folded(key)]
+            values[name] = typed_entry(name, value, type(getattr(type(self), name)))
         spec = replace(self, **values)
         spec.check()
         return spec
@@ -109,7 +118,7 @@ class Spec:
 
     def entries(self) -> dict[str, Any]:
         """For a config file. Our own options appear only where they are used."""
-        names = [field.name for field in fields(self)]
+        names = self.keys()
         own = names[names.index("rope_dim") :]
         return {
             name: list(value) if isinstance(value, tuple) else value
@@ -156,23 +165,23 @@ def folded(word: object) -> str:
     return str(word).lower().replace("-", "_")
 
 
-def typed_entry(name: str, value: Any) -> Any:
+def typed_entry(name: str, value: Any, kind: type) -> Any:
     if name in CHOICES:
         if folded(value) not in CHOICES[name]:
             raise ValueError(f"{name} is {value!r}; it must be {' or '.join(CHOICES[name])}")
         return folded(value)
-    if name == "retention_layers":
+    if kind is tuple:
         if not isinstance(value, list | tuple) or any(type(item) is not int for item in value):
             raise ValueError(f"{name} is {value!r}; it must be a list of numbers, such as [1, 3]")
-        return tuple(sorted(value))
-    kind = type(getattr(Spec, name))
-    if type(value) is not kind and not (name == "C" and type(value) is float):
-        wanted = "true or false" if kind is bool else "a whole number"
+        return tuple(sorted(value) if name == "retention_layers" else value)
+    is_real = name in ("C", "temperature")
+    if type(value) not in ((int, float) if is_real else (kind,)):
+        wanted = "true or false" if kind is bool else "a number" if is_real else "a whole number"
         raise ValueError(f"{name} is {value!r}; it must be {wanted}")
     return value
 
 
-def model_section(config: Path) -> dict[str, Any]:
+def model_section(config: Path, name: str = Spec.SECTION) -> dict[str, Any]:
     import yaml  # only here, so that the model runs where PyTorch alone is installed
 
     try:
@@ -180,6 +189,6 @@ def model_section(config: Path) -> dict[str, Any]:
     except yaml.YAMLError as error:
         raise ValueError(f"{config}: not valid YAML: {error}") from error
     sections = {folded(k): v for k, v in document.items()} if isinstance(document, dict) else {}
-    if not isinstance(sections.get("model"), dict):
-        raise ValueError(f"{config}: there is no `model:` section")
-    return {folded(key): value for key, value in sections["model"].items() if value is not None}
+    if not isinstance(sections.get(name), dict):
+        raise ValueError(f"{config}: there is no `{name}:` section")
+    return {folded(key): value for key, value in sections[name].items() if value is not None}

@@ -1,4 +1,4 @@
-"""Trains a world model by diffusion forcing, and writes a config and weights for worldgen."""
+"""Trains a world model or a pilot, and writes a config and weights for worldgen."""
 
 import argparse
 import math
@@ -18,11 +18,12 @@ from worldgen_train.footage import Footage, read_recordings
 from worldgen_train.forcing import starting_weights
 from worldgen_train.learner import Learner
 from worldgen_train.loop import Budget, train
+from worldgen_train.pilot import PilotSpec, initial_pilot
 from worldgen_train.recipes import RECIPES, Recipe
 from worldgen_train.run_folder import CONFIG, SAMPLE, RunFolder
 from worldgen_train.sampler import Sampler, rollout
-from worldgen_train.sources import Source
-from worldgen_train.spec import Spec
+from worldgen_train.sources import PongGame, Source
+from worldgen_train.spec import folded
 
 
 def above_zero(text: str) -> float:
@@ -80,33 +81,46 @@ def make_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def clip_length(given: int | None, recipe: Recipe) -> int:
+    spec = recipe.spec
+    if isinstance(spec, PilotSpec):
+        if given:
+            raise ValueError("a pilot takes no --clip-frames; use --set frames=N or horizon=N")
+        return spec.frames + spec.horizon
+    # Retention has nothing to learn from clips that the window covers.
+    enough = spec.n_window * (4 if spec.retention_layers or spec.sink_frames else 1)
+    frames = given or max(recipe.clip_frames, enough)
+    if frames <= spec.prefix_frames:
+        raise ValueError(f"--clip-frames must be above prefix_frames, {spec.prefix_frames}")
+    return frames
+
+
 def chosen_recipe(args: argparse.Namespace) -> Recipe:
     recipe = RECIPES[args.recipe or "footage"]
     if recipe.game is None and args.data is None:
-        raise ValueError("give --data PATH, or a built-in game with --recipe pong or room")
+        raise ValueError(
+            "give --data PATH, or a built-in game with --recipe pong, room or pong-pilot"
+        )
     if args.action_names and args.data is None:
         raise ValueError("--action-names needs --data")
     if not 0 <= args.seed < 2**63:
         raise ValueError(f"--seed is {args.seed}; it must be 0 to 2^63 - 1")
-    spec = (Spec.read(args.config) if args.config else recipe.spec).changed(dict(args.set))
+    spec = (recipe.spec.read(args.config) if args.config else recipe.spec).changed(dict(args.set))
+    if isinstance(spec, PilotSpec) and "actions" in map(folded, dict(args.set)):
+        raise ValueError("a pilot's actions cannot be set: they are those that were played")
     if spec.rope_type == "vid":
         raise ValueError("rope_type vid can be run, but not trained")
     sections = dict(recipe.sections)
     if args.data is not None:
         sections.pop("actions", None)
-    if args.action_names:
+    if args.action_names and not isinstance(spec, PilotSpec):
         sections["actions"] = {"names": args.action_names}
-    # Retention has nothing to learn from clips that the window covers.
-    enough = spec.n_window * (4 if spec.retention_layers or spec.sink_frames else 1)
-    frames = args.clip_frames or max(recipe.clip_frames, enough)
-    if frames <= spec.prefix_frames:
-        raise ValueError(f"--clip-frames must be above prefix_frames, {spec.prefix_frames}")
     return replace(
         recipe,
         spec=spec,
         sections=sections,
         batch=args.batch or recipe.batch,
-        clip_frames=frames,
+        clip_frames=clip_length(args.clip_frames, replace(recipe, spec=spec)),
         matrix_rate=args.rate * recipe.matrix_rate,
         other_rate=args.rate * recipe.other_rate,
     )
@@ -157,7 +171,13 @@ def run(args: argparse.Namespace) -> int:
     torch.manual_seed(args.seed)
     source, data = open_source(args, recipe, device)
     settings = {"recipe": args.recipe or "footage", "data": data, "seed": args.seed}
-    weights = starting_weights(recipe, source)
+    if isinstance(recipe.spec, PilotSpec):
+        # A pilot chooses among the actions that were played.
+        played = source.played() if isinstance(source, Footage) else PongGame.played
+        pilot = recipe.spec.changed({"actions": played})
+        recipe, weights = replace(recipe, spec=pilot), initial_pilot(pilot)
+    else:
+        weights = starting_weights(recipe, source)
     learner = Learner(weights, recipe, device, use_graph=device == "cuda" and not args.no_graph)
     print(
         f"training {sum(tensor.numel() for tensor in learner.learned):,} parameters on {device}, "
@@ -171,6 +191,10 @@ def run(args: argparse.Namespace) -> int:
     if stop:
         print("interrupted; the same command resumes", file=sys.stderr)
         return 128 + stop
+    if isinstance(recipe.spec, PilotSpec):
+        model = "--config MODEL " if args.data else ""
+        print(f"try: worldgen {model}--pilot {args.output / CONFIG} --frames 300", file=sys.stderr)
+        return 0
     if args.sample_frames > 0:
         write_sample(args.output / SAMPLE, learner, source, args.sample_frames)
     print(f"try: worldgen --config {args.output / CONFIG} --frames 300", file=sys.stderr)

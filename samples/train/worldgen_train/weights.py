@@ -91,9 +91,9 @@ def initial_weights(spec: Spec, n_actions: int = 4) -> Weights:
     return w
 
 
-def load_weights(config: Path) -> Weights:
+def load_weights(config: Path, section: str = Spec.SECTION) -> Weights:
     """The checkpoint file that a config names, in fp32."""
-    path = config.parent / model_section(config)["checkpoint"]
+    path = config.parent / model_section(config, section)["checkpoint"]
     if path.suffix == ".safetensors":
         from safetensors.torch import load_file  # only here: the baselines need PyTorch alone
 
