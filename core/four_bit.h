@@ -2,7 +2,7 @@
 
 // Four-bit weights in AutoAWQ's GEMM layout.
 
-#include "core/host_device.h"
+#include "core/nibbles.h"
 #include "core/tensor.h"
 
 namespace worldgen {
@@ -10,9 +10,6 @@ namespace worldgen {
 constexpr int kFourBitGroupUnit = 64;  // a group is a multiple of this many inputs
 constexpr int kCodesPerWord = 8;
 constexpr unsigned kHighestCode = 15;
-
-// Which nibble of its word, lowest first, holds a column.
-WORLDGEN_HOST_DEVICE constexpr int nibble_of(int column) { return column % 8 / 2 + column % 2 * 4; }
 
 // weight[output, input] = (code − zero) · scale / input_scales[input], where the zero and the scale
 // are those of the input's group. The last group may be short, and outputs are padded to 8.

@@ -28,12 +28,12 @@ list(TRANSFORM WORLDGEN_CUDA_TARGETS PREPEND "-gencode=" OUTPUT_VARIABLE gencode
 
 add_library(worldgen-cuda MODULE
   caches.cpp codec_runner.cpp constants.cpp cuda_backend.cpp cudnn_filter.cpp exchange.cpp
-  modulation_table.cpp module.cpp narrow_operations.cpp runtime.cpp stem_operations.cpp support.cpp
-  wide_operations.cpp workspace.cpp
+  modulation_table.cpp module.cpp narrow_operations.cpp planner.cpp runtime.cpp stem_operations.cpp
+  support.cpp wide_operations.cpp workspace.cpp
   kernels/attention.cu kernels/codec.cu kernels/convolution.cu kernels/frame.cu kernels/image.cu
-  kernels/linear.cu kernels/move_keys.cu kernels/norm_rows.cu kernels/packing.cu kernels/qkv.cu
-  kernels/retention.cu kernels/tiling.cpp kernels/wide_attention.cu kernels/wide_linear.cu
-  kernels/wide_qkv.cu)
+  kernels/linear.cu kernels/move_keys.cu kernels/norm_rows.cu kernels/packing.cu kernels/pilot.cu
+  kernels/qkv.cu kernels/retention.cu kernels/tiling.cpp kernels/wide_attention.cu
+  kernels/wide_linear.cu kernels/wide_qkv.cu)
 worldgen_configure_target(worldgen-cuda)
 set_target_properties(worldgen-cuda PROPERTIES CUDA_RUNTIME_LIBRARY Static CUDA_STANDARD 17)
 # Left to itself the compiler might fuse multiplies and adds differently in two tilings of one

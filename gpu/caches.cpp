@@ -31,8 +31,10 @@ Caches::Caches(const Program& program, Stream& stream, Constants& constants)
       stream_(stream),
       staged_(static_cast<size_t>(program.tokens) * static_cast<size_t>(program.cache_width())) {
   const auto upload = [&](const HeadNorm& norm) {
-    return HeadNormView{constants.upload(norm.weight), constants.upload(norm.bias), norm.epsilon,
-                        norm.kind == NormKind::kLayer};
+    const bool none = norm.kind == NormKind::kNone;
+    return HeadNormView{constants.upload(norm.weight), constants.upload(norm.bias),
+                        none ? 1 : norm.epsilon, norm.kind == NormKind::kLayer,
+                        none ? 0 : 1 / static_cast<float>(program.head_size)};
   };
   for (const AttentionLayer& layer : program.layers) {
     LayerView view{

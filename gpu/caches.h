@@ -21,6 +21,7 @@ class Caches {
   float* retention(CacheId cache, int slot) const;
   size_t retention_offset() const { return retention_offset_; }
 
+  int count() const { return static_cast<int>(memory_.size()); }  // ids are below this
   CacheId create();
   // Freeing would stall the device, so the memory waits for the next cache.
   void destroy(CacheId cache) { unused_.push_back(cache); }

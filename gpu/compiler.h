@@ -8,6 +8,7 @@
 #include "core/program.h"
 #include "gpu/caches.h"
 #include "gpu/kernels/launches.h"
+#include "gpu/loader.h"
 #include "gpu/modulation_table.h"
 #include "gpu/workspace.h"
 
@@ -45,6 +46,6 @@ Launch compile(const Compiler& compiler, const Attend& operation);
 Launch compile(const Compiler& compiler, const Retain& operation);
 
 // wide_operations.cpp: large layers, which are bound by arithmetic or by reading their weights.
-std::vector<CompiledOperation> compile_wide(const Compiler& compiler, bool fp8);
+std::vector<CompiledOperation> compile_wide(const Compiler& compiler, Precision precision);
 
 }  // namespace worldgen::gpu

@@ -1,6 +1,7 @@
 #include "gpu/constants.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "gpu/kernels/launches.h"
 
@@ -54,17 +55,21 @@ Weights Constants::pack(const std::vector<const Dense*>& layers, int channels) {
   const int columns = first.inputs() / channels * round_up(channels, kChannelPadding);
   Weights weights{.matrix = {nullptr, count * round_up(first.outputs(), kFeatureGroup)},
                   .panels = divide_up(columns, kPanelColumns)};
-  std::vector<Bf16> matrix(static_cast<size_t>(weights.matrix.rows) *
-                           static_cast<size_t>(weights.panels) * kPanelColumns);
   // The last tile of a product may read the bias past the end.
   std::vector<float> bias(static_cast<size_t>(weights.matrix.rows) + kMaxTileWidth);
+  for (int layer = 0; layer < count; ++layer) {
+    for (int output = 0; output < first.outputs(); ++output) {
+      bias[interleaved_feature(output, layer, count)] = layers[layer]->bias[output];
+    }
+  }
+  weights.bias = upload(bias);
+  if (first.four_bit) return pack_four_bit(layers, weights);
 
+  std::vector<Bf16> matrix(weights.bytes() / sizeof(Bf16));
   for (int layer = 0; layer < count; ++layer) {
     const Dense& dense = *layers[static_cast<size_t>(layer)];
     for (int output = 0; output < dense.outputs(); ++output) {
-      const int feature =
-          (output / kFeatureGroup * count + layer) * kFeatureGroup + output % kFeatureGroup;
-      bias[static_cast<size_t>(feature)] = dense.bias[static_cast<size_t>(output)];
+      const int feature = interleaved_feature(output, layer, count);
       const std::vector<Bf16> row = padded_row(dense, output, channels);
       for (int column = 0; column < columns; column += 8) {
         std::copy_n(row.begin() + column, 8,
@@ -73,18 +78,51 @@ Weights Constants::pack(const std::vector<const Dense*>& layers, int channels) {
     }
   }
   weights.matrix.data = upload(matrix);
-  weights.bias = upload(bias);
+  return weights;
+}
+
+std::byte* Constants::staging(size_t bytes) {
+  if (!staged_ || staged_bytes_ < bytes) {
+    staged_.reset();
+    staged_ = allocate_device(staged_bytes_ = bytes);
+  }
+  return static_cast<std::byte*>(staged_.get());
+}
+
+void Constants::allocate_matrix(Weights& weights) {
+  weights.matrix.data = static_cast<Bf16*>(allocate(weights.bytes()));
+  stream_.clear(weights.matrix.data, weights.bytes());
+}
+
+Weights Constants::pack_four_bit(const std::vector<const Dense*>& layers, Weights weights) {
+  std::vector<Bf16> factors(static_cast<size_t>(weights.panels) * kPanelColumns);
+  std::ranges::transform(layers.front()->four_bit.value().input_scales.floats(), factors.begin(),
+                         [](float scale) { return narrow(1 / scale); });
+  weights.input_factors = upload(factors);
+  allocate_matrix(weights);
+  const int count = static_cast<int>(layers.size());
+  for (int layer = 0; layer < count; ++layer) {
+    const Dense& dense = *layers[layer];
+    const FourBitMatrix& stored = dense.four_bit.value();
+    std::byte* next = staging(dense.stored_bytes());
+    const auto stage_part = [&]<typename Element>(const Tensor& part, Element /*type*/) {
+      stream_.copy(next, part.bytes().data(), part.bytes().size());
+      return Rows<const Element>{
+          reinterpret_cast<const Element*>(std::exchange(next, next + part.bytes().size())),
+          static_cast<int>(part.shape()[1])};
+    };
+    launch_pack_codes(
+        stream_, {stage_part(stored.codes, uint32_t{}), stage_part(stored.zeros, uint32_t{}),
+                  stage_part(stored.scales, Fp16{}), dense.inputs(), dense.outputs(), stored.group,
+                  layer, count, weights});
+  }
   return weights;
 }
 
 Rows<const Bf16> Constants::stage(const Dense& dense) {
   const int stride = round_up(dense.inputs(), kChannelPadding);
   const size_t bytes = static_cast<size_t>(dense.outputs()) * stride * sizeof(Bf16);
-  if (!staged_ || staged_bytes_ < bytes) {
-    staged_.reset();
-    staged_ = allocate_device(staged_bytes_ = bytes);
-  }
-  const Rows<Bf16> rows{static_cast<Bf16*>(staged_.get()), stride};
+  const Rows<Bf16> rows{reinterpret_cast<Bf16*>(staging(bytes)), stride};
   std::vector<Tensor> parts = dense.more_rows;
   parts.insert(parts.begin(), dense.weight);
   int first = 0;
@@ -106,18 +144,17 @@ Rows<const Bf16> Constants::stage(const Dense& dense) {
 }
 
 Weights Constants::pack_wide(const Dense& dense, bool fp8) {
-  const Rows<const Bf16> source = stage(dense);
   Weights weights{.matrix = {nullptr, round_up(dense.outputs(), kFeatureGroup)},
                   .panels = divide_up(dense.inputs(), kPanelColumns * (fp8 ? 2 : 1)),
                   .passing = true};
+  if (dense.four_bit) return pack_four_bit({&dense}, weights);
+  const Rows<const Bf16> source = stage(dense);
   if (fp8) {
     float* longest = upload(std::vector<float>{1e-20F});  // zero would mean bf16
     launch_measure_rows(stream_, {source, dense.outputs(), longest});
     stream_.copy(&weights.longest_row, longest, sizeof(float));
   }
-  const size_t bytes = static_cast<size_t>(weights.matrix.rows) * weights.panels * kPanelRowBytes;
-  weights.matrix.data = static_cast<Bf16*>(allocate(bytes));
-  stream_.clear(weights.matrix.data, bytes);
+  allocate_matrix(weights);
   launch_pack_rows(stream_, {source, dense.outputs(), weights});
   return weights;
 }

@@ -43,7 +43,10 @@ class Constants {
 
  private:
   void* allocate(size_t bytes);
-  // Copies a matrix to the device as bf16 rows. Valid until the next call.
+  void allocate_matrix(Weights& weights);
+  Weights pack_four_bit(const std::vector<const Dense*>& layers, Weights weights);
+  std::byte* staging(size_t bytes);  // valid until the next call
+  // Copies a matrix there as bf16 rows.
   Rows<const Bf16> stage(const Dense& dense);
   void* upload_bytes(std::span<const std::byte> bytes);
 

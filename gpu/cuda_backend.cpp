@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <bit>
 #include <map>
 #include <optional>
 
@@ -11,6 +10,7 @@
 #include "gpu/codec_runner.h"
 #include "gpu/compiler.h"
 #include "gpu/exchange.h"
+#include "gpu/planner.h"
 #include "gpu/support.h"
 
 namespace worldgen::gpu {
@@ -27,11 +27,6 @@ cudaDeviceProp open_device(int device) {
   const cudaError_t status = cudaSetDevice(device);
   if (status != cudaSuccess) throw Unavailable(cudaGetErrorString(status));
   return properties;
-}
-
-// Batches are padded to one of eight sizes between powers of two, which bounds the graphs.
-int padded_worlds(size_t worlds) {
-  return round_up(static_cast<int>(worlds), static_cast<int>(std::bit_floor(worlds / 8 | 1)));
 }
 
 // Throws before anything is allocated.
@@ -71,8 +66,7 @@ class CudaBackend final : public Backend {
         exchange_(program, stream_, constants_, workspace_, caches_) {
     if (program.codec) codec_.emplace(*program.codec, stream_, constants_);
     const Compiler compiler{program, stream_, constants_, workspace_, caches_, table_};
-    operations_ = is_wide(program) ? compile_wide(compiler, precision == Precision::kFp8)
-                                   : compile_narrow(compiler);
+    operations_ = is_wide(program) ? compile_wide(compiler, precision) : compile_narrow(compiler);
   }
   CudaBackend(const CudaBackend&) = delete;
   CudaBackend& operator=(const CudaBackend&) = delete;
@@ -144,6 +138,11 @@ class CudaBackend final : public Backend {
     codec_.value().write_decoder(caches_.codec_memory(cache), memory);
   }
 
+  std::unique_ptr<Planner> make_planner(const Pilot& pilot) override {
+    select();
+    return gpu::make_planner(pilot, device_, stream_);
+  }
+
   StepOutput step(const StepBatch& batch) override {
     const StepShape shape = stage(batch, branch_count(batch));
     StepGraphs& graphs = graphs_[shape];
@@ -208,7 +207,7 @@ class CudaBackend final : public Backend {
   static constexpr std::string_view kSampler = "sampler";
   static constexpr std::string_view kMoveKeys = "move_keys";
 
-  void select() const { check(cudaSetDevice(device_), "selecting the GPU"); }
+  void select() const { select_device(device_); }
   bool moves_keys() const {
     return caches_.key_form() == KeyForm::kUnpositioned && !program_.layers.empty();
   }

@@ -4,6 +4,7 @@
 #include <type_traits>
 
 #include "gpu/kernels/launches.h"
+#include "gpu/planner.h"
 
 namespace worldgen::gpu {
 
@@ -107,6 +108,7 @@ void Exchange::stage(const StepBatch& batch, const StepShape& shape) {
               .guidance = world.guidance,
               .has_start = world.start != nullptr,
               .continues_clip = step.continues_clip};
+      if (index % per_world == 0) connect_cockpit(world.pilot, lane);
       if (lane.has_start && index % per_world == 0) {
         std::copy_n(world.start, sample_size(),
                     static_cast<float*>(memory_.starts.get()) + index / per_world * sample_size());

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <tuple>
 
 #include "core/backend.h"
@@ -8,6 +9,11 @@
 #include "gpu/workspace.h"
 
 namespace worldgen::gpu {
+
+// Batches are padded to one of eight sizes between powers of two, which bounds the graphs.
+inline int padded_worlds(size_t worlds) {
+  return round_up(static_cast<int>(worlds), static_cast<int>(std::bit_floor(worlds / 8 | 1)));
+}
 
 // What a graph is captured for. Branches are runs of worlds that go through it side by side.
 struct StepShape {

@@ -52,12 +52,41 @@ WORLDGEN_HOST_DEVICE constexpr int packed_row(int feature) {
   return (feature & ~30) | (feature & 6) << 2 | (feature & 24) >> 2;
 }
 
+// Where `output` of one of `layers` goes when they alternate in groups of 32 features.
+WORLDGEN_HOST_DEVICE constexpr int interleaved_feature(int output, int layer, int layers) {
+  return (output / kFeatureGroup * layers + layer) * kFeatureGroup + output % kFeatureGroup;
+}
+
+// NOLINTBEGIN(modernize-avoid-c-arrays): std::array has no device functions
+// 32 rows of one panel in four bits. A weight is (code − zero) · scale · its input's factor.
+struct alignas(16) FourBitBlock {
+  uint32_t codes[kFeatureGroup / 4][8][4];  // [row / 4][column / 8][row % 4]; see nibble_of()
+  uint32_t steps[kFeatureGroup];            // two bf16: the scale, and above it −(128 + zero)
+};
+// NOLINTEND(modernize-avoid-c-arrays)
+
+WORLDGEN_HOST_DEVICE constexpr int panel_bytes(int rows, bool four_bit) {
+  return four_bit ? rows / kFeatureGroup * static_cast<int>(sizeof(FourBitBlock))
+                  : rows * kPanelRowBytes;
+}
+
 struct Weights {
   Panels matrix;  // a row for each packed_row(feature)
   const float* bias = nullptr;
   int panels = 0;
   bool passing = false;   // the model is too large for L2 to keep this until its next use
   float longest_row = 0;  // in fp8, the length that is stored as kLargestFp8
+  // [panels · 64] in four bits, where the matrix is FourBitBlock [panel][rows / 32].
+  const Bf16* input_factors = nullptr;
+
+  WORLDGEN_HOST_DEVICE bool four_bit() const { return input_factors != nullptr; }
+  WORLDGEN_HOST_DEVICE FourBitBlock* block(unsigned panel, unsigned row) const {
+    return reinterpret_cast<FourBitBlock*>(matrix.data) +
+           (panel * static_cast<unsigned>(matrix.rows) + row) / kFeatureGroup;
+  }
+  size_t bytes() const {
+    return static_cast<size_t>(panel_bytes(matrix.rows, four_bit())) * panels;
+  }
 };
 
 // Memory that a later kernel will read, as `runs` pieces that lie `stride` bytes apart.
@@ -89,6 +118,8 @@ struct alignas(16) Lane {
   Bf16* cache = nullptr;       // null in a lane that only pads the batch
   const float* sin = nullptr;  // [tokens, head_size] of this frame
   const float* cos = nullptr;
+  const int32_t* planned_action = nullptr;  // a pilot's, which replaces `action`
+  float* seen = nullptr;                    // where a pilot wants the finished sample
   int64_t frame = 0;
   uint64_t seed = 0;
   uint64_t noise_index = 0;
@@ -125,6 +156,7 @@ struct HeadNormView {
   const float* bias = nullptr;
   float epsilon = 0;
   bool centred = false;
+  float inverse_size = 0;  // of a head; 0, with an epsilon of 1, for no norm
 };
 
 WORLDGEN_HOST_DEVICE constexpr bool has_fast_heads(int head_size) {

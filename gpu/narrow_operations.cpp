@@ -19,6 +19,7 @@ class NarrowCompiler {
       compiled.push_back({std::visit([this](const auto& each) { return add(each); }, operation)});
       ++index_;
     }
+    c_.constants.finish_packing();
     return compiled;
   }
 
@@ -102,10 +103,11 @@ class NarrowCompiler {
 
   Launch add(const GatedLinear& operation) {
     if (operation.gate.empty()) return add_plain(operation);
-    const Weights weights = c_.constants.pack({&operation.value, &operation.gate});
-    return [c = c_, weights, input = normed_input(operation.input, operation.norm, weights),
+    const Weights weights = c_.constants.pack(dense_layers(c_.program.operations[index_]));
+    return [c = c_, weights, launch = operation.value.empty() ? launch_gelu : launch_gated,
+            input = normed_input(operation.input, operation.norm, weights),
             output = operation.output](const DevicePass& pass, const Batch& batch) {
-      launch_gated(c.stream, weights, input(pass, batch), c.workspace.panels(output));
+      launch(c.stream, weights, input(pass, batch), c.workspace.panels(output));
     };
   }
 

@@ -27,6 +27,8 @@ void check(cudaError_t status, const char* what) {
   throw std::runtime_error(fmt::format("CUDA failed {}: {}", what, cudaGetErrorString(status)));
 }
 
+void select_device(int device) { check(cudaSetDevice(device), "selecting the GPU"); }
+
 size_t free_device_bytes() {
   size_t available = 0;
   size_t total = 0;

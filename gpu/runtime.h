@@ -25,6 +25,7 @@ using PinnedMemory = Owned<void, cudaFreeHost>;  // host memory that kernels rea
 using Graph = Owned<CUgraphExec_st, cudaGraphExecDestroy>;
 using Event = Owned<CUevent_st, cudaEventDestroy>;
 
+void select_device(int device);  // for the calling thread
 size_t free_device_bytes();
 DeviceMemory allocate_device(size_t bytes);
 PinnedMemory allocate_pinned(size_t bytes);

@@ -17,6 +17,13 @@ bool all_are(const std::vector<float>& values, float wanted) {
   return std::ranges::count(values, wanted) == std::ssize(values);
 }
 
+template <typename Test>
+bool any_layer(const Program& program, Test test) {
+  return std::ranges::any_of(program.operations, [&](const Operation& operation) {
+    return std::ranges::any_of(dense_layers(operation), test);
+  });
+}
+
 class Lacks {
  public:
   void operator()(bool used, std::string_view name) {
@@ -41,7 +48,8 @@ void check_narrow(const Program& program, Lacks& lacks) {
     if (const auto* project = std::get_if<ProjectQkv>(&operation)) {
       lacks(project->value_mix != 0, "value residuals in small layers");
     } else if (const auto* linear = std::get_if<GatedLinear>(&operation)) {
-      lacks(linear->value.empty() || linear->gate_bias, "small plain MLPs");
+      lacks((linear->value.empty() && linear->activation != Activation::kGelu) || linear->gate_bias,
+            "small plain MLPs with SiLU");
     }
   }
 }
@@ -66,6 +74,8 @@ void check_wide(const Program& program, Lacks& lacks) {
     const ModulatedNorm* norm = input_norm(operation);
     lacks(norm != nullptr && norm->kind == NormKind::kLayer, "layer norms in large layers");
     lacks(dense_layers(operation).size() > 1, "large gated MLPs");
+    const auto* linear = std::get_if<GatedLinear>(&operation);
+    lacks(linear != nullptr && linear->activation != Activation::kSilu, "GELU in large layers");
   }
 }
 
@@ -75,15 +85,12 @@ struct WeightTotals {
 
 WeightTotals weight_totals(const Program& program, Precision precision) {
   WeightTotals totals;
-  bool fp8 = false;
-  for (const Operation& operation : program.operations) {
-    // After attention, which has no layers, this is false.
-    if (!std::holds_alternative<ResidualLinear>(operation)) {
-      fp8 = precision == Precision::kFp8 && multiplies_in_fp8(program, operation);
-    }
-    for (const Dense* layer : dense_layers(operation)) {
+  for (size_t index = 0; index < program.operations.size(); ++index) {
+    for (const Dense* layer : dense_layers(program.operations[index])) {
+      const size_t block_bytes = panel_bytes(kFeatureGroup, layer->four_bit.has_value()) /
+                                 (multiplies_in_fp8(program, index, precision) ? 2 : 1);
       totals.count += layer->weight_count();
-      totals.bytes += layer->weight_count() * (fp8 ? 1 : sizeof(Bf16));
+      totals.bytes += layer->weight_count() * block_bytes / kFeatureGroup / kPanelColumns;
     }
   }
   return totals;
@@ -91,14 +98,15 @@ WeightTotals weight_totals(const Program& program, Precision precision) {
 
 }  // namespace
 
-bool is_wide(const Program& program) {
-  return std::ranges::any_of(program.operations, [](const Operation& operation) {
-    return std::ranges::any_of(dense_layers(operation), &Dense::in_place);
-  });
-}
+bool is_wide(const Program& program) { return any_layer(program, &Dense::in_place); }
 
 // An MLP's hidden values have a known bound only without a bias, and attention's output has none.
-bool multiplies_in_fp8(const Program& program, const Operation& operation) {
+bool multiplies_in_fp8(const Program& program, size_t index, Precision precision) {
+  if (precision != Precision::kFp8) return false;
+  const Operation& operation = program.operations.at(index);
+  if (std::holds_alternative<ResidualLinear>(operation)) {  // as its input was written
+    return multiplies_in_fp8(program, index - 1, precision);
+  }
   if (const auto* linear = std::get_if<GatedLinear>(&operation)) {
     return !linear->gate_bias && program.buffer(linear->output).rows() > 1;
   }
@@ -108,6 +116,10 @@ bool multiplies_in_fp8(const Program& program, const Operation& operation) {
 void check_supported(const Program& program, Precision precision) {
   if (precision == Precision::kFp8 && !is_wide(program)) {
     throw InputError("--dtype fp8 is for large models such as Waypoint; this one has only bf16");
+  }
+  if (precision == Precision::kFp8 &&
+      any_layer(program, [](const Dense* layer) { return layer->four_bit.has_value(); })) {
+    throw InputError("--dtype fp8 does not go with four-bit weights, which multiply in bf16");
   }
   Lacks lacks;
   lacks(program.codec && program.codec->fold != kCodecFold, "this autoencoder's fold");

@@ -10,8 +10,7 @@ namespace worldgen::gpu {
 
 // Whether the program has large layers, which take the kernels of wide_operations.cpp.
 bool is_wide(const Program& program);
-// With Precision::kFp8. A ResidualLinear does so if the GatedLinear before it does.
-bool multiplies_in_fp8(const Program& program, const Operation& operation);
+bool multiplies_in_fp8(const Program& program, size_t index, Precision precision);
 
 // Throws Unavailable, naming each thing in the program that the CUDA back end has no kernel for.
 // Throws InputError if the precision means nothing for the program.

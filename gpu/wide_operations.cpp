@@ -25,11 +25,11 @@ struct WideLayer {
 // Splits let tiles be large and still fill the device. They set the order of sums, so their count
 // depends on the layer alone.
 int split_count(const Weights& weights) {
-  constexpr int kDeepestPanels = 32;
+  const int deepest = weights.four_bit() ? 8 : 32;  // panels; expanding them needs every SM
   const int depth = weights.panels * (weights.longest_row == 0 ? 1 : 2);
   int splits = 1;
   while (splits < kMaxSplits && weights.panels % (2 * splits) == 0 &&
-         (splits == 1 || depth > splits * kDeepestPanels)) {
+         (splits == 1 || depth > splits * deepest)) {
     splits *= 2;
   }
   return splits;
@@ -39,19 +39,20 @@ int split_count(const Weights& weights) {
 Lookahead first_weights(const WideLayer& layer) {
   constexpr size_t kAheadBytes = 2 << 20;
   const Weights& weights = layer.weights;
-  const size_t split_bytes =
-      static_cast<size_t>(weights.matrix.rows) * kPanelRowBytes * weights.panels / layer.splits;
+  const size_t split_bytes = weights.bytes() / layer.splits;
   return {weights.matrix.data, layer.splits,
           static_cast<int>(std::min(split_bytes, kAheadBytes / layer.splits)), split_bytes};
 }
 
 class WideCompiler {
  public:
-  WideCompiler(const Compiler& compiler, bool fp8) : c_(compiler), fp8_(fp8) {}
+  WideCompiler(const Compiler& compiler, Precision precision)
+      : c_(compiler), precision_(precision) {}
 
   std::vector<CompiledOperation> compile_all() {
     std::vector<CompiledOperation> compiled;
     for (const Operation& operation : c_.program.operations) {
+      fp8_ = multiplies_in_fp8(c_.program, compiled.size(), precision_);
       compiled.push_back({std::visit([this](const auto& each) { return add(each); }, operation)});
       if (std::holds_alternative<ResidualLinear>(operation)) {
         compiled.back().finish = norm_rows(pending_.value().residual, nullptr, {});
@@ -184,15 +185,13 @@ class WideCompiler {
   Launch add(const GatedLinear& operation) {
     const bool to_floats = c_.workspace.is_float(operation.output);
     const bool silu = !operation.gate.empty();
-    const Source source =
-        normed_source(operation.input, fp8_ && multiplies_in_fp8(c_.program, operation));
+    const Source source = normed_source(operation.input, fp8_);
     Launch norm = take_norm(operation.input, operation.norm, source);
     InputOf input = add_layer(silu ? operation.gate : operation.value, source);
     const Weights weights = layers_->back().weights;
     const BufferShape shape = c_.workspace.shape(operation.output);
     BufferId output = operation.output;
-    fp8_hidden_.reset();
-    if (source.lengths) {
+    if (fp8_) {
       output = scratch(Use::kFp8Hidden, shape.rows(), divide_up(shape.channels, 2));
       fp8_hidden_ = {output, source.lengths, weights.longest_row};
     }
@@ -210,8 +209,7 @@ class WideCompiler {
   Launch add(const ResidualLinear& operation) {
     if (pending_) throw std::logic_error("two products into the residual with no norm between");
     const BufferShape shape = c_.workspace.shape(operation.residual);
-    InputOf input = add_layer(
-        operation.dense, std::exchange(fp8_hidden_, {}).value_or(Source{operation.input}), true);
+    InputOf input = add_layer(operation.dense, fp8_ ? fp8_hidden_ : Source{operation.input}, true);
     const size_t index = layers_->size() - 1;
     const BufferId sums = scratch(Use::kSums, layers_->back().splits * shape.rows(),
                                   round_up(shape.channels, kPanelColumns));
@@ -235,17 +233,18 @@ class WideCompiler {
   }
 
   Compiler c_;
-  bool fp8_;
+  Precision precision_;
+  bool fp8_ = false;  // of the operation in hand
   std::shared_ptr<std::vector<WideLayer>> layers_ = std::make_shared<std::vector<WideLayer>>();
   std::map<std::tuple<Use, int, int>, BufferId> scratch_;
-  std::optional<Source> fp8_hidden_;  // what the operation before wrote, if it was in fp8
+  Source fp8_hidden_;  // what the last GatedLinear in fp8 wrote
   std::optional<Pending> pending_;
 };
 
 }  // namespace
 
-std::vector<CompiledOperation> compile_wide(const Compiler& compiler, bool fp8) {
-  return WideCompiler(compiler, fp8).compile_all();
+std::vector<CompiledOperation> compile_wide(const Compiler& compiler, Precision precision) {
+  return WideCompiler(compiler, precision).compile_all();
 }
 
 }  // namespace worldgen::gpu

@@ -52,6 +52,15 @@ WORLDGEN_HOST_DEVICE inline float pilot_uniform(uint64_t seed, uint64_t index) {
   return static_cast<float>(philox4x32_R(10, counter, key).v[0] >> 8) * 0x1p-24F;
 }
 
+struct Choice {
+  int32_t action = 0;
+  float log_probability = 0;
+
+  bool operator==(const Choice& other) const {  // kernels are C++17
+    return action == other.action && log_probability == other.log_probability;
+  }
+};
+
 struct PickedToken {
   int token = 0;
   float log_probability = 0;  // of log_softmax(logits / temperature); greedy counts as 1

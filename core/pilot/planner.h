@@ -22,13 +22,6 @@ struct Pilot {
   Pass pass;
 };
 
-struct Choice {
-  int32_t action = 0;
-  float log_probability = 0;
-
-  bool operator==(const Choice&) const = default;
-};
-
 struct CockpitContents {
   std::vector<float> seen;   // [frames, H, W, C] by slot, unclamped
   std::vector<Choice> plan;  // [horizon]
@@ -64,8 +57,8 @@ class Planner {
 
   virtual std::unique_ptr<Cockpit> create_cockpit() = 0;
   // Prefills each request's prefix as one clip whose lanes see one another, decodes `horizon`
-  // tokens a lane at a time, and replaces the cockpit's plan. The decoder's cache is scratch. It may
-  // return before the device is done; later steps come after it.
+  // tokens a lane at a time, and replaces the cockpit's plan. The decoder's cache is scratch. It
+  // may return before the device is done; later steps come after it.
   virtual void plan(std::span<const PlanRequest> requests) = 0;
   virtual std::vector<float> logits() = 0;  // of the last plan: [requests, horizon, vocabulary]
 };

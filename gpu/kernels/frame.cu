@@ -40,6 +40,7 @@ __global__ void __launch_bounds__(kThreads) begin_frame(const __grid_constant__ 
   __syncthreads();
   const Lane& lane = *reinterpret_cast<const Lane*>(shared);
   const int first = blockIdx.x * kThreads + threadIdx.x;
+  if (first == 0 && lane.planned_action != nullptr) job.lanes[index].action = *lane.planned_action;
   const int stride = gridDim.x * kThreads;
   const float* start =
       job.host_starts + static_cast<size_t>(index / job.lanes_per_world) * job.sample.stride;
@@ -60,6 +61,7 @@ __global__ void __launch_bounds__(kThreads)
   const int i = blockIdx.x * kThreads + threadIdx.x;
   const int lane = blockIdx.y * job.lanes_per_world;
   const float guidance = job.lanes[lane].guidance;
+  float* seen = job.lanes[lane].seen;
   await_inputs();
   if (i >= job.sample.stride) return;
   float value = *job.sample.at(lane, i);
@@ -76,6 +78,7 @@ __global__ void __launch_bounds__(kThreads)
     const size_t place = static_cast<size_t>(blockIdx.y) * job.sample.stride + i;
     job.host_values[place] = value;
     if (job.host_pixels != nullptr) job.host_pixels[place] = display_byte(value);
+    if (seen != nullptr) seen[i] = value;
   }
 }
 

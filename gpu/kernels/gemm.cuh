@@ -7,6 +7,9 @@
 // streams panels of weights through a ring of stages in shared memory. It starts before the
 // previous kernel ends, so with few rows all weights are there when the input is.
 //
+// Four-bit weights arrive packed, and a few more warps expand each stage's before it counts as
+// full.
+//
 // Every sum starts at the bias and takes the inputs 16 at a time, in order, whatever the tiling.
 // So the tiling may follow the batch size without changing a bit. A product may also be cut along
 // its inputs into splits (blockIdx.y), whose number the batch must not change.
@@ -17,6 +20,7 @@
 
 #include <stdexcept>
 
+#include "gpu/kernels/four_bit.cuh"
 #include "gpu/kernels/tile_engine.cuh"
 #include "gpu/kernels/tiling.h"
 #include "gpu/runtime.h"
@@ -96,7 +100,8 @@ struct StoreFloats : PlainOutput {
   }
 };
 
-// Where a thread is in the ring of stages. Each stage has a `full` and an `empty` barrier.
+// Where a thread is in the ring of stages. Each stage has a `full` and an `empty` barrier, and in
+// four bits one for when the packed weights have `landed`.
 struct StageRing {
   uint32_t barriers, tiles;
   int count, bytes;
@@ -104,6 +109,7 @@ struct StageRing {
 
   __device__ uint32_t full() const { return barriers + 16 * stage; }
   __device__ uint32_t empty() const { return full() + 8; }
+  __device__ uint32_t landed() const { return full() + 16 * (kMaxFourBitStages + 1); }
   __device__ uint32_t tile() const { return tiles + stage * bytes; }
   __device__ void advance() {
     if (++stage == count) {
@@ -133,21 +139,35 @@ __device__ void stream_stages(const Gemm<Input, Output>& gemm, const BlockWork& 
     at.ring.advance();
     if (++at.panel == gemm.panels) at = {at.ring, at.column + kWidth, 0};
   };
-  const auto copy = [&](const Cursor& at, Shared kind, int offset, const Panels& from, int row,
-                        int bytes) {
-    const unsigned line = (blockIdx.y * gemm.panels + at.panel) * from.rows + row;
-    const Bf16* source = from.data + size_t{line} * kPanelColumns;
+  const auto panel_of = [&](const Cursor& at) { return blockIdx.y * gemm.panels + at.panel; };
+  const auto line_of = [&](const Cursor& at, const Panels& from, int row) {
+    return from.data + size_t{panel_of(at) * from.rows + row} * kPanelColumns;
+  };
+  const auto copy = [&](Shared kind, uint32_t to, const Bf16* from, int bytes, uint32_t barrier) {
     const uint64_t policy = kind == Shared::kWeights ? for_weights : for_input;
     if (Tile::kPairs && gemm.tiling.shared == kind) {
-      copy_for_pair(at.ring.tile() + offset, source, bytes, at.ring.full(), policy);
+      copy_for_pair(to, from, bytes, barrier, policy);
     } else {
-      copy_tile(at.ring.tile() + offset, source, bytes, at.ring.full(), policy);
+      copy_tile(to, from, bytes, barrier, policy);
     }
   };
   const auto copy_weights = [&](const Cursor& at) {
-    const int bytes = min(kWidth, weights.matrix.rows - at.column) * kPanelRowBytes;
-    expect_copies(at.ring.full(), bytes + input_bytes);
-    copy(at, Shared::kWeights, input_bytes, weights.matrix, at.column, bytes);
+    const int bytes = panel_bytes(min(kWidth, weights.matrix.rows - at.column), Tile::kFourBit);
+    const uint32_t to = at.ring.tile() + input_bytes;
+    if constexpr (Tile::kFourBit) {
+      const uint32_t factors = to + kWidth * kPanelRowBytes;
+      expect_copies(at.ring.landed(), kPanelRowBytes + bytes);
+      copy_tile(factors, weights.input_factors + panel_of(at) * kPanelColumns, kPanelRowBytes,
+                at.ring.landed(), for_input);
+      copy(Shared::kWeights, factors + kPanelRowBytes,
+           reinterpret_cast<const Bf16*>(weights.block(panel_of(at), at.column)), bytes,
+           at.ring.landed());
+      copies_issued(at.ring.landed());
+      expect_copies(at.ring.full(), input_bytes);
+    } else {
+      expect_copies(at.ring.full(), bytes + input_bytes);
+      copy(Shared::kWeights, to, line_of(at, weights.matrix, at.column), bytes, at.ring.full());
+    }
   };
 
   Cursor at{ring, work.first_column, 0};
@@ -160,7 +180,8 @@ __device__ void stream_stages(const Gemm<Input, Output>& gemm, const BlockWork& 
   }
   const auto finish_stage = [&] {
     if constexpr (Input::kStreamed) {
-      copy(at, Shared::kInput, 0, gemm.input.panels, work.first_row, input_bytes);
+      copy(Shared::kInput, at.ring.tile(), line_of(at, gemm.input.panels, work.first_row),
+           input_bytes, at.ring.full());
     }
     copies_issued(at.ring.full());
   };
@@ -182,6 +203,34 @@ __device__ void stream_stages(const Gemm<Input, Output>& gemm, const BlockWork& 
   }
   close_copy_group();
   await_copy_groups<0>();
+}
+
+// A stage is [input, panel, factors, blocks]. Each place for a block in the ring belongs to one
+// warp, so several stages are expanded at once, and no warp skips a phase of a barrier that it
+// uses.
+template <typename Tile, typename Input, typename Output>
+__device__ void expand_stages(const Gemm<Input, Output>& gemm, const BlockWork& work,
+                              unsigned char* shared, StageRing ring, int warp) {
+  constexpr int kBlocks = Tile::kExpandedBlocks;
+  const int input_bytes = Input::kStreamed ? gemm.tiling.rows * kPanelRowBytes : 0;
+#pragma unroll 1
+  for (int left = divide_up(work.end_column - work.first_column, Tile::kWidth) * gemm.panels;
+       left > 0; left -= ring.count, ring.parity ^= 1) {
+    const unsigned places = min(left, ring.count) * kBlocks;
+#pragma unroll 1
+    for (unsigned place = warp; place < places; place += Tile::kExpanders) {
+      ring.stage = place / kBlocks;
+      auto* panel = reinterpret_cast<Bf16*>(shared + (ring.tile() - ring.barriers) + input_bytes);
+      const Bf16* factors = panel + Tile::kWidth * kPanelColumns;
+      const auto* blocks = reinterpret_cast<const FourBitBlock*>(factors + kPanelColumns);
+      await_phase(ring.landed(), ring.parity);
+      expand_block(blocks[place % kBlocks], factors,
+                   panel + place % kBlocks * kFeatureGroup * kPanelColumns);
+      publish_shared_writes();
+      __syncwarp();
+      if (threadIdx.x % 32 == 0) arrive(ring.full());
+    }
+  }
 }
 
 // Of kGroups groups from `first_group` on; `feature` is this thread's first in the tile.
@@ -321,13 +370,21 @@ __device__ void compute_tiles(const Gemm<Input, Output>& gemm, const BlockWork& 
   }
 }
 
-template <int kTileWidth, int kTileWarpgroups, bool kTilePairs = false>
+template <int kTileWidth, int kTileWarpgroups, bool kTilePairs = false, bool kTileFourBit = false>
 struct Tile {
   static constexpr int kWidth = kTileWidth;
   static constexpr int kWarpgroups = kTileWarpgroups;
   static constexpr bool kPairs = kTilePairs;  // two blocks fetch what they share once
-  static constexpr int kThreads = kWarpgroups * kWarpgroupThreads + 32;
+  static constexpr bool kFourBit = kTileFourBit;
+  // A thirteenth warp would leave each thread 128 registers, too few for a wide tile.
+  static constexpr int kExpanders = !kFourBit ? 0 : kWarpgroups == 2 && kWidth > 64 ? 3 : 4;
+  static constexpr int kExpandedBlocks = kFourBit ? kWidth / kFeatureGroup : 0;  // of a stage
+  static constexpr int kThreads = kWarpgroups * kWarpgroupThreads + 32 * (1 + kExpanders);
+  static constexpr int kBlocksAtOnce = kFourBit ? 1 : 3 - kWarpgroups;
+  static constexpr TileSize kSize{kWidth, kWarpgroups, kPairs, kFourBit};
 };
+template <int kWidth, int kWarpgroups, bool kPairs = false>
+using FourBitTile = Tile<kWidth, kWarpgroups, kPairs, true>;
 
 // Blocks that share rows are neighbours, so they find each other's input in L2. A pair that shares
 // weights is one above the other.
@@ -343,27 +400,32 @@ __device__ BlockWork block_work(const Tiling& tiling, int all_columns) {
 }
 
 template <typename Tile, typename Input, typename Output>
-__global__ void __launch_bounds__(Tile::kThreads, 3 - Tile::kWarpgroups)
+__global__ void __launch_bounds__(Tile::kThreads, Tile::kBlocksAtOnce)
     gemm_kernel(const __grid_constant__ Gemm<Input, Output> gemm) {
   extern __shared__ __align__(1024) unsigned char shared[];
   release_next_kernel();
   const Tiling& tiling = gemm.tiling;
   unsigned char* resident = shared + kBarrierBytes;
   const uint32_t start = warp_uniform(shared_address(shared));
-  const StageRing ring{start, start + kBarrierBytes + gemm.resident_bytes, tiling.stages,
-                       (Tile::kWidth + (Input::kStreamed ? tiling.rows : 0)) * kPanelRowBytes};
+  const StageRing ring{
+      start, start + kBarrierBytes + gemm.resident_bytes, tiling.stages,
+      stage_bytes(Tile::kWidth, Input::kStreamed ? tiling.rows : 0, Tile::kFourBit)};
   if (threadIdx.x <= kMaxStages) {  // the last is the resident input's
-    init_barrier(ring.barriers + 16 * threadIdx.x, kCopyArrivals);
+    init_barrier(ring.barriers + 16 * threadIdx.x,
+                 kCopyArrivals + (threadIdx.x <= kMaxFourBitStages ? Tile::kExpandedBlocks : 0));
     init_barrier(ring.barriers + 16 * threadIdx.x + 8, (Tile::kPairs ? 8 : 4) * Tile::kWarpgroups);
     Tile::kPairs ? publish_barriers() : publish_shared_writes();
   }
   Tile::kPairs ? sync_pair() : __syncthreads();
 
   const BlockWork work = block_work<Tile>(tiling, gemm.weights.matrix.rows);
-  if (warp_uniform(threadIdx.x / kWarpgroupThreads) == Tile::kWarpgroups) {
-    stream_stages<Tile>(gemm, work, ring);
-  } else {
+  const int helper = warp_uniform(threadIdx.x / 32) - 4 * Tile::kWarpgroups;
+  if (helper < 0) {
     compute_tiles<Tile>(gemm, work, resident, ring);
+  } else if (!Tile::kFourBit || helper == Tile::kExpanders) {
+    stream_stages<Tile>(gemm, work, ring);
+  } else if constexpr (Tile::kFourBit) {
+    expand_stages<Tile>(gemm, work, shared, ring, helper);
   }
 }
 
@@ -376,16 +438,15 @@ void launch_gemm(Stream& stream, const Weights& weights, int rows, const Input& 
                         .panels = weights.panels / input.splits(),
                         .splits = input.splits(),
                         .input = Input::kKind,
-                        .resident_row_bytes = input.resident_row_bytes()};
-  const Tiling tiling = choose_tiling(
-      shape, {TileSize{Tiles::kWidth, Tiles::kWarpgroups, Tiles::kPairs}...}, stream.limits());
+                        .resident_row_bytes = input.resident_row_bytes(),
+                        .four_bit = weights.four_bit()};
+  const Tiling tiling = choose_tiling(shape, {Tiles::kSize...}, stream.limits());
   const Gemm<Input, Output> gemm{weights,      tiling, rows,  resident_bytes(shape, tiling),
                                  shape.panels, input,  output};
   const dim3 grid(block_count(shape, tiling) / shape.splits, shape.splits);
   const auto try_tile = [&](auto tile) {
     using Chosen = decltype(tile);
-    if (tiling.tile.width == Chosen::kWidth && tiling.tile.warpgroups == Chosen::kWarpgroups &&
-        tiling.tile.pairs == Chosen::kPairs) {
+    if (tiling.tile == Chosen::kSize) {
       stream.launch(gemm_kernel<Chosen, Input, Output>,
                     {grid, Chosen::kThreads, shared_bytes(shape, tiling), Chosen::kPairs}, gemm);
     }

@@ -59,7 +59,7 @@ struct Head {
     float squares = 0;
 #pragma unroll
     for (const Octet& octet : x.octets) octet.add_moments(sum, squares);
-    return {sum_across<kThreads>(sum), sum_across<kThreads>(squares), 1.0F / kHeadSize,
+    return {sum_across<kThreads>(sum), sum_across<kThreads>(squares), norm.inverse_size,
             norm.epsilon, norm.centred};
   }
 
@@ -97,7 +97,7 @@ __device__ Moments head_moments(int head_size, const HeadNormView& norm, const P
     sum += x.x + x.y;
     squares = fmaf(x.x, x.x, fmaf(x.y, x.y, squares));
   }
-  return {sum, squares, __frcp_rn(head_size), norm.epsilon, norm.centred};
+  return {sum, squares, norm.inverse_size, norm.epsilon, norm.centred};
 }
 
 __device__ inline float2 normed_pair(float2 x, int i, const Moments& moments,

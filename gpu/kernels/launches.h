@@ -1,6 +1,6 @@
 #pragma once
 
-// Every kernel, as the host calls it.
+// The kernels of a model, as the host calls them.
 
 #include "gpu/layouts.h"
 #include "gpu/runtime.h"
@@ -104,6 +104,16 @@ struct PackRows {
 };
 void launch_pack_rows(Stream& stream, const PackRows& arguments);
 
+// A FourBitMatrix, as one of `layers` that alternate in the weights.
+struct PackCodes {
+  Rows<const uint32_t> codes, zeros;
+  Rows<const Fp16> scales;
+  int inputs, outputs, group;
+  int layer, layers;
+  Weights weights;
+};
+void launch_pack_codes(Stream& stream, const PackCodes& arguments);
+
 // Raises `*longest` to the length of the longest row.
 struct MeasureRows {
   Rows<const Bf16> source;
@@ -159,7 +169,7 @@ void launch_residual(Stream& stream, const Weights& weights, Panels input,
 
 // The weights alternate groups of 32 value features and 32 gate features.
 void launch_gated(Stream& stream, const Weights& weights, const NormedInput& input, Panels output);
-
+void launch_gelu(Stream& stream, const Weights& weights, const NormedInput& input, Panels output);
 void launch_floats(Stream& stream, const Weights& weights, const NormedInput& input,
                    Rows<float> output);
 

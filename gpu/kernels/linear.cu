@@ -110,6 +110,19 @@ struct StoreGated : PlainOutput {
   }
 };
 
+struct StoreGelu : PlainOutput {
+  using Row = int;
+  Panels hidden;
+
+  __device__ Row row(int index) const { return index; }
+  __device__ void store(Row row, bool present, int feature, Octet (&values)[1], Operands /*none*/,
+                        int /*half*/) const {
+#pragma unroll
+    for (float& value : values[0].v) value = gelu(value);
+    if (present) values[0].store(hidden.at(row, feature));
+  }
+};
+
 // Scatters a token to its patch of the velocity image.
 struct StorePatches : UnpatchOutput, PlainOutput {
   using Row = float*;  // the patch's first pixel; null for an extra token
@@ -139,9 +152,9 @@ struct StorePatches : UnpatchOutput, PlainOutput {
   }
 };
 
-template <typename Output>
+template <typename... MoreTiles, typename Output>
 void launch_streamed(Stream& stream, const Weights& weights, Panels input, const Output& output) {
-  launch_gemm<Tile<32, 1>, Tile<64, 1>, Tile<64, 2>, Tile<96, 2>>(
+  launch_gemm<Tile<32, 1>, Tile<64, 1>, Tile<64, 2>, Tile<96, 2>, MoreTiles...>(
       stream, weights, output.batch.rows(), StreamedPanels{{}, input}, output);
 }
 
@@ -153,7 +166,7 @@ void launch_embed(Stream& stream, const Weights& weights, Panels input, const Em
 
 void launch_residual(Stream& stream, const Weights& weights, Panels input,
                      const ResidualOutput& output) {
-  launch_streamed(stream, weights, input, AddGated{output});
+  launch_streamed<FourBitTile<32, 1>, FourBitTile<96, 2>>(stream, weights, input, AddGated{output});
 }
 
 void launch_gated(Stream& stream, const Weights& weights, const NormedInput& input, Panels output) {
@@ -161,16 +174,23 @@ void launch_gated(Stream& stream, const Weights& weights, const NormedInput& inp
     launch_gemm<decltype(tiles)...>(stream, weights, input.batch.rows(), ScaledResidual{input, {}},
                                     StoreGated{{}, output});
   };
+  if (weights.four_bit()) return launch(FourBitTile<64, 1>{}, FourBitTile<128, 2>{});
   // With more narrow tiles than this, wide ones were measured to be faster even for one world.
   constexpr int kMostNarrowTiles = 32;
   if (weights.matrix.rows > kMostNarrowTiles * 64) return launch(Tile<128, 1>{}, Tile<128, 2>{});
   launch(Tile<64, 1>{}, Tile<128, 1>{}, Tile<128, 2>{});
 }
 
+void launch_gelu(Stream& stream, const Weights& weights, const NormedInput& input, Panels output) {
+  launch_gemm<Tile<64, 1>, FourBitTile<64, 1>>(stream, weights, input.batch.rows(),
+                                               ScaledResidual{input, {}}, StoreGelu{{}, output});
+}
+
 void launch_floats(Stream& stream, const Weights& weights, const NormedInput& input,
                    Rows<float> output) {
-  launch_gemm<Tile<64, 1>>(stream, weights, input.batch.rows(), ScaledResidual{input, {}},
-                           StoreFloats{{}, output, false});
+  launch_gemm<Tile<64, 1>, FourBitTile<64, 1>>(stream, weights, input.batch.rows(),
+                                               ScaledResidual{input, {}},
+                                               StoreFloats{{}, output, false});
 }
 
 void launch_unpatch(Stream& stream, const Weights& weights, const NormedInput& input,

@@ -1,7 +1,10 @@
 // Work on weights that is done once, and that would slow the start if the host did it.
 
+#include <cuda_fp16.h>
+
+#include "core/nibbles.h"
+#include "gpu/kernels/four_bit.cuh"
 #include "gpu/kernels/launches.h"
-#include "gpu/kernels/primitives.cuh"
 
 namespace worldgen::gpu {
 namespace {
@@ -21,6 +24,29 @@ __global__ void pack_rows(const __grid_constant__ PackRows job) {
       (values * (kLargestFp8 / weights.longest_row)).store_fp8(weights.matrix, row, column);
     }
   }
+}
+
+// A thread for each output; blockIdx.y is a run of 8 inputs.
+__global__ void pack_codes(const __grid_constant__ PackCodes job) {
+  await_inputs();
+  const int output = blockIdx.x * kThreads + threadIdx.x;
+  const int first = 8 * blockIdx.y;
+  if (output >= job.outputs) return;
+  const auto nibble = [&](const Rows<const uint32_t>& words, int row) {
+    return *words.at(row, output / 8) >> 4 * nibble_of(output) & 15;
+  };
+  uint32_t word = 0;
+  for (int i = 0; i < 8 && first + i < job.inputs; ++i) {
+    word |= nibble(job.codes, first + i) << 4 * nibble_of(i);
+  }
+  const int row = packed_row(interleaved_feature(output, job.layer, job.layers));
+  FourBitBlock& block = *job.weights.block(first / kPanelColumns, row);
+  block.codes[row % kFeatureGroup / 4][blockIdx.y % 8][row % 4] = word;
+  if (first % kPanelColumns != 0) return;
+  const int group = first / job.group;
+  block.steps[row % kFeatureGroup] =
+      pack_bf16(__half2float(__ushort_as_half(*job.scales.at(group, output))),
+                -128.0F - nibble(job.zeros, group));
 }
 
 // A warp for each row.
@@ -44,7 +70,7 @@ __global__ void project_vectors(const __grid_constant__ ProjectVectors job) {
   if (feature >= weights.matrix.rows) return;
   float sum = weights.bias == nullptr ? 0 : weights.bias[feature];
   for (int column = 0; column < weights.panels * kPanelColumns; column += 8) {
-    const Octet row = Octet::load(weights.matrix.at(packed_row(feature), column));
+    const Octet row = load_weights(weights, packed_row(feature), column);
     const Octet vector = Octet::load(job.vectors.at(blockIdx.x, column));
 #pragma unroll
     for (int i = 0; i < 8; ++i) sum = fmaf(row[i], vector[i], sum);
@@ -56,6 +82,11 @@ __global__ void project_vectors(const __grid_constant__ ProjectVectors job) {
 
 void launch_pack_rows(Stream& stream, const PackRows& arguments) {
   stream.launch(pack_rows, {dim3(arguments.outputs), kThreads}, arguments);
+}
+
+void launch_pack_codes(Stream& stream, const PackCodes& arguments) {
+  const dim3 grid(divide_up(arguments.outputs, kThreads), divide_up(arguments.inputs, 8));
+  stream.launch(pack_codes, {grid, kThreads}, arguments);
 }
 
 void launch_measure_rows(Stream& stream, const MeasureRows& arguments) {

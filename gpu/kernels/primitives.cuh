@@ -130,12 +130,22 @@ __device__ inline float clamped_polynomial_exp2(float x) {
   return exp2_from_parts(rounded, fmaf(share, 250, kOffset - rounded));
 }
 
+__device__ inline float fast_tanh(float x) {
+  float result;
+  asm("tanh.approx.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
+
 // Through tanh, which is one instruction where an exponential and a division are two.
 __device__ inline float silu(float x) {
   const float half = 0.5F * x;
-  float tanh;
-  asm("tanh.approx.f32 %0, %1;" : "=f"(tanh) : "f"(half));
-  return fmaf(half, tanh, half);
+  return fmaf(half, fast_tanh(half), half);
+}
+
+__device__ inline float gelu(float x) {
+  constexpr float kRootOfTwoOverPi = 0.79788456F;
+  const float half = 0.5F * x;
+  return fmaf(half, fast_tanh(kRootOfTwoOverPi * x * fmaf(0.044715F * x, x, 1)), half);
 }
 
 // What a norm subtracts and then multiplies by.

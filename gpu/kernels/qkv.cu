@@ -128,9 +128,11 @@ void launch_fused(Stream& stream, const Weights& weights, const NormedInput& inp
                                     StoreHeads<kHeadSize>{output});
   };
   if constexpr (kHeadSize == 64) {
-    launch(Tile<64, 1>{}, Tile<64, 2>{});  // wider ones would run out of registers
+    launch(Tile<64, 1>{}, Tile<64, 2>{},
+           FourBitTile<64, 1>{});  // wider ones would run out of registers
   } else {
-    launch(Tile<32, 1>{}, Tile<64, 1>{}, Tile<64, 2>{}, Tile<96, 2>{});
+    launch(Tile<32, 1>{}, Tile<64, 1>{}, Tile<64, 2>{}, Tile<96, 2>{}, FourBitTile<32, 1>{},
+           FourBitTile<96, 2>{});
   }
 }
 

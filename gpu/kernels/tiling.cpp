@@ -8,21 +8,23 @@
 #include <utility>
 #include <vector>
 
-#include "gpu/layouts.h"
-
 namespace worldgen::gpu {
 namespace {
 
+int streamed_rows(const GemmShape& shape, const Tiling& tiling) {
+  return shape.input == InputKind::kStreamed ? tiling.rows : 0;
+}
+
 int stage_bytes(const GemmShape& shape, const Tiling& tiling) {
-  const int input_rows = shape.input == InputKind::kStreamed ? tiling.rows : 0;
-  return (tiling.tile.width + input_rows) * kPanelRowBytes;
+  return gpu::stage_bytes(tiling.tile.width, streamed_rows(shape, tiling), shape.four_bit);
 }
 
 // Gives the tiling as many stages as it can use within `budget` bytes, if that is enough.
 std::optional<Tiling> with_stages(const GemmShape& shape, Tiling tiling, int budget) {
   const int useful = shape.panels * tiling.tiles_per_block;
   const int room = budget - kBarrierBytes - resident_bytes(shape, tiling);
-  tiling.stages = std::min({room / stage_bytes(shape, tiling), useful, kMaxStages});
+  tiling.stages = std::min(
+      {room / stage_bytes(shape, tiling), useful, shape.four_bit ? kMaxFourBitStages : kMaxStages});
   tiling.staggered = tiling.tiles_per_block > 1 && tiling.stages > shape.panels;
   tiling.refills = tiling.stages < useful || tiling.tile.pairs;
   if (tiling.stages < std::min(useful, 3) || shared_bytes(shape, tiling) > budget) {
@@ -37,21 +39,24 @@ double estimated_cost(const GemmShape& shape, const Tiling& tiling, const Device
   constexpr double kKeptBytes = 20e6;  // an input larger than this leaves L2 between two tiles
   const int blocks = block_count(shape, tiling);
   const int queued = divide_up(blocks, limits.multiprocessors);
-  const bool two_fit =
-      tiling.tile.warpgroups == 1 && 2 * shared_bytes(shape, tiling) < limits.shared_bytes;
+  const bool two_fit = !shape.four_bit && tiling.tile.warpgroups == 1 &&
+                       2 * shared_bytes(shape, tiling) < limits.shared_bytes;
   const int together = std::min(queued, two_fit ? 2 : 1);
   const double width = tiling.tile.width;
-  const double saved_rows = tiling.shared == Shared::kInput     ? 0.05 * tiling.rows
-                            : tiling.shared == Shared::kWeights ? 0.31 * width
-                                                                : 0;
+  const double paired_input = shape.four_bit && tiling.tile.warpgroups == 2 ? 0.6 : 0.95;
+  const double input_bytes = streamed_rows(shape, tiling) * kPanelRowBytes *
+                             (tiling.shared == Shared::kInput ? paired_input : 1);
+  const double weight_bytes = panel_bytes(tiling.tile.width, shape.four_bit) *
+                              (tiling.shared == Shared::kWeights ? 0.69 : 1);
   const bool rereads = shape.input == InputKind::kStreamed && tiling.tiles_per_block > 1 &&
                        1.0 * shape.rows * shape.panels * kPanelRowBytes > kKeptBytes;
 
   const double multiply = 4 * tiling.tile.warpgroups * std::max(width / 2, 16 + width / 4);
-  const double fetch =
-      (stage_bytes(shape, tiling) - saved_rows * kPanelRowBytes) / (rereads ? 40 : 79);
+  const double fetch = (input_bytes + weight_bytes) / (rereads ? 40 : 79);
+  const double expand = shape.four_bit ? 3.5 * width : 0;
   const double latency = tiling.refills ? 480.0 / tiling.stages : 0;
-  const double panel = std::max(together * std::max(multiply, fetch), latency) + 0.18 * fetch;
+  const double panel =
+      std::max(together * std::max({multiply, fetch, expand}), latency) + 0.18 * fetch;
   const double start = 1100 + (tiling.tile.pairs ? 72 : 0) +
                        together * tiling.rows * shape.resident_row_bytes / 180.0;
   const double store = 2900 + 47 * width;
@@ -91,6 +96,7 @@ Tiling choose_tiling(const GemmShape& shape, std::initializer_list<TileSize> com
                      const DeviceLimits& limits) {
   std::vector<Tiling> candidates;
   for (const TileSize tile : compiled) {
+    if (tile.four_bit != shape.four_bit) continue;
     const int tiles = divide_up(shape.columns, tile.width);
     const bool may_shrink = tile.warpgroups == 1 && shape.input != InputKind::kPixels;
     for (int rows = 64 * tile.warpgroups; rows >= (may_shrink ? 8 : 64 * tile.warpgroups);

@@ -4,12 +4,20 @@
 
 #include <initializer_list>
 
+#include "gpu/layouts.h"
 #include "gpu/runtime.h"
 
 namespace worldgen::gpu {
 
 constexpr int kBarrierBytes = 1024;  // at the start of shared memory; keeps tiles aligned
 constexpr int kMaxStages = kBarrierBytes / 16 - 1;
+constexpr int kMaxFourBitStages = kMaxStages / 2;  // which have twice the barriers
+
+// The input's rows and a panel of weights; in four bits also what that panel is expanded from.
+WORLDGEN_HOST_DEVICE constexpr int stage_bytes(int width, int input_rows, bool four_bit) {
+  const int packed = four_bit ? round_up(kPanelRowBytes + panel_bytes(width, true), 1024) : 0;
+  return (input_rows + width) * kPanelRowBytes + packed;
+}
 
 enum class InputKind { kStreamed, kResident, kPixels };
 enum class Shared { kNothing, kInput, kWeights };  // by a pair of blocks
@@ -19,11 +27,17 @@ struct GemmShape {
   int panels = 0, splits = 1;  // there are this many panels in each split
   InputKind input = InputKind::kStreamed;
   int resident_row_bytes = 0;  // shared memory that the input keeps for each row
+  bool four_bit = false;
 };
 
 struct TileSize {
   int width = 0, warpgroups = 0;
-  bool pairs = false;
+  bool pairs = false, four_bit = false;
+
+  bool operator==(const TileSize& other) const {
+    return width == other.width && warpgroups == other.warpgroups && pairs == other.pairs &&
+           four_bit == other.four_bit;
+  }
 };
 
 struct Tiling {

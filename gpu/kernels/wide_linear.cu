@@ -73,6 +73,12 @@ struct StoreFp8Hidden : PlainOutput {
 template <typename Input, typename Output>
 void launch_wide(Stream& stream, const Weights& weights, int rows, const Input& input,
                  const Output& output) {
+  if constexpr (!Input::kFp8) {
+    if (weights.four_bit()) {
+      return launch_gemm<FourBitTile<64, 2>, FourBitTile<64, 2, true>, FourBitTile<128, 2>,
+                         FourBitTile<128, 2, true>>(stream, weights, rows, input, output);
+    }
+  }
   launch_gemm<Tile<64, 2>, Tile<128, 2>, Tile<256, 2>, Tile<64, 2, true>, Tile<128, 2, true>,
               Tile<256, 2, true>>(stream, weights, rows, input, output);
 }
@@ -98,15 +104,16 @@ void launch_hidden(Stream& stream, const Weights& weights, const WideInput& inpu
   } else if (output.bias.data == nullptr) {
     launch_wide(stream, weights, input.rows, WidePanels(input, 1), StoreHidden{output, {}});
   } else {
-    launch_gemm<Tile<32, 1>, Tile<64, 2>, Tile<64, 2, true>, Tile<128, 2>>(
-        stream, weights, input.rows, WidePanels(input, 1), StoreBiasedHidden{{output, {}}});
+    launch_gemm<Tile<32, 1>, Tile<64, 2>, Tile<64, 2, true>, Tile<128, 2>, FourBitTile<32, 1>,
+                FourBitTile<64, 2>>(stream, weights, input.rows, WidePanels(input, 1),
+                                    StoreBiasedHidden{{output, {}}});
   }
 }
 
 void launch_floats(Stream& stream, const Weights& weights, const WideInput& input, bool silu,
                    Rows<float> output) {
-  launch_gemm<Tile<32, 1>>(stream, weights, input.rows, WidePanels(input, 1),
-                           StoreFloats{{}, output, silu});
+  launch_gemm<Tile<32, 1>, FourBitTile<32, 1>>(stream, weights, input.rows, WidePanels(input, 1),
+                                               StoreFloats{{}, output, silu});
 }
 
 }  // namespace worldgen::gpu

@@ -84,7 +84,7 @@ struct StorePlainHeads : WideQkvOutput {
       return;
     }
 
-    const HeadNormView norm{nullptr, nullptr, layer.key_norm.epsilon, false};
+    const HeadNormView norm{nullptr, nullptr, layer.key_norm.epsilon, false, 1.0F / kHeadSize};
     const float factor = Heads::moments(x, norm).inverse_deviation;
 #pragma unroll
     for (int pair = 0; pair < 4 * kGroups; ++pair) {
@@ -102,14 +102,16 @@ struct StorePlainHeads : WideQkvOutput {
   }
 };
 
-template <typename Input>
+template <bool kFourBit, typename Input>
 void launch(Stream& stream, const Weights& weights, const Input& input,
             const WideQkvOutput& output) {
   const int rows = output.heads.batch.rows();
   if (output.heads.layer.head_size == 32) {
-    launch_gemm<Tile<64, 2>>(stream, weights, rows, input, StorePlainHeads<32>{output});
+    launch_gemm<Tile<64, kFourBit ? 1 : 2, false, kFourBit>>(stream, weights, rows, input,
+                                                             StorePlainHeads<32>{output});
   } else {
-    launch_gemm<Tile<64, 1>, Tile<64, 1, true>, Tile<128, 2>, Tile<128, 2, true>>(
+    launch_gemm<Tile<64, 1, false, kFourBit>, Tile<64, 1, true, kFourBit>,
+                Tile<128, 2, false, kFourBit>, Tile<128, 2, true, kFourBit>>(
         stream, weights, rows, input, StorePlainHeads<64>{output});
   }
 }
@@ -118,8 +120,9 @@ void launch(Stream& stream, const Weights& weights, const Input& input,
 
 void launch_wide_qkv(Stream& stream, const Weights& weights, const WideInput& input,
                      const WideQkvOutput& output) {
-  if (weights.longest_row == 0) return launch(stream, weights, WidePanels(input, 1), output);
-  launch(stream, weights, Fp8Panels(input, 1, weights), output);
+  if (weights.four_bit()) return launch<true>(stream, weights, WidePanels(input, 1), output);
+  if (weights.longest_row == 0) return launch<false>(stream, weights, WidePanels(input, 1), output);
+  launch<false>(stream, weights, Fp8Panels(input, 1, weights), output);
 }
 
 }  // namespace worldgen::gpu

@@ -160,20 +160,28 @@ TEST_CASE("four bits: each operation in any batch") {
   }
 }
 
-TEST_CASE("four bits: the tiny waypoint takes less memory, and threads change no bit") {
+TEST_CASE("four bits: weights take less memory") {
+  waypoint::Spec spec = odd_waypoint(64);
+  if (options().cuda) {  // which takes its memory several megabytes at a time
+    spec.n_heads = spec.n_kv_heads = 16;
+    spec.d_model = 1024;
+  }
+  const ModelPointer plain = waypoint::build_model(spec, waypoint::formula_weights(spec));
+  size_t count = 0;
+  for (const auto& layers : quantize::quantizable_layers(plain->program())) {
+    count += layers.front()->weight_count();
+  }
+  const Engine before = make_engine(plain), after = make_engine(four_bit_model(spec, {64, true}));
+  // From 2 bytes a weight to under 3/4 of one.
+  CHECK(after.memory().weights + count * 5 / 4 < before.memory().weights);
+  CHECK(after.device().weight_bytes < before.device().weight_bytes);
+}
+
+TEST_CASE("four bits: threads change no bit of the tiny waypoint") {
   const io::LoadedModel plain(io::read_config("tests/data/waypoint/config.yaml"));
   const ModelPointer model =
       plain.with_weights(rounded(plain.weights(), *plain.model(), {64, true})).model();
-  size_t count = 0;
-  for (const auto& layers : quantize::quantizable_layers(plain.model()->program())) {
-    count += layers.front()->weight_count();
-  }
   Engine engine = make_engine(model, 1), other = make_engine(model, 3);
-  const Engine before = make_engine(plain.model());
-  // From 2 bytes a weight to under 3/4 of one.
-  CHECK(engine.memory().weights + count * 5 / 4 < before.memory().weights);
-  CHECK(engine.device().weight_bytes < before.device().weight_bytes);
-
   const Sampling sampling = {4, 1, Commit::kClean};
   World first(engine, 1, sampling), second(other, 1, sampling);
   for (int frame = 0; frame < 2; ++frame) {

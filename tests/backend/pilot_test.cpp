@@ -56,8 +56,7 @@ PilotPointer random_pilot(const pilot::Spec& spec) {
   return pilot::build_pilot(spec, random_pilot_weights(spec));
 }
 
-PilotPointer four_bit_pilot() {
-  pilot::Spec spec = small_spec();
+PilotPointer four_bit_pilot(pilot::Spec spec) {
   spec.rope_type = RopeType::kNeox;
   spec.retention_layers = {1};
   cpu::ThreadPool pool(1);
@@ -69,9 +68,9 @@ PilotPointer four_bit_pilot() {
 }
 
 template <typename Check>
-void for_each_pilot(const Check& check) {
+void for_each_pilot(const pilot::Spec& base, const Check& check) {
   const auto subcase = [&](const char* name, void (*change)(pilot::Spec&)) {
-    pilot::Spec spec = small_spec();
+    pilot::Spec spec = base;
     change(spec);
     SUBCASE(name) { check(name, random_pilot(spec)); }
   };
@@ -81,7 +80,7 @@ void for_each_pilot(const Check& check) {
     spec.frames = spec.horizon = 1;
   });
   subcase("pilot-neox-like-pong", [](pilot::Spec& spec) {
-    spec = {.frames = 2, .horizon = 4, .rope_type = RopeType::kNeox, .actions = {1, 2, 3}};
+    spec = {.frames = 2, .horizon = 4, .rope_type = RopeType::kNeox, .actions = spec.actions};
     spec.rope_dim = 16;
   });
   subcase("pilot-alibi-head-24", [](pilot::Spec& spec) {
@@ -94,7 +93,7 @@ void for_each_pilot(const Check& check) {
     spec.retention_layers = {0, 1};
     spec.horizon = 5;
   });
-  SUBCASE("pilot-four-bit") { check("pilot-four-bit", four_bit_pilot()); }
+  SUBCASE("pilot-four-bit") { check("pilot-four-bit", four_bit_pilot(base)); }
 }
 
 // Lets a Scene drive the decoder as it would any program.
@@ -203,7 +202,11 @@ TEST_CASE("pilot: the decoder matches the golden one") {
 }
 
 TEST_CASE("pilot: operations match their twins") {
-  for_each_pilot([](const char* name, const PilotPointer& pilot) {
+  // Errors are relative to a lane's logits, and as few as three may all be near zero.
+  pilot::Spec spec = small_spec();
+  spec.actions.resize(19);
+  std::iota(spec.actions.begin(), spec.actions.end(), 0);
+  for_each_pilot(spec, [](const char* name, const PilotPointer& pilot) {
     const int prefix = pilot->layout.prefix();
     Scene scene(std::make_shared<DecoderModel>(pilot));
     scene.add_world(0, 0);
@@ -216,7 +219,7 @@ TEST_CASE("pilot: operations match their twins") {
 }
 
 TEST_CASE("pilot: a token at a time gives the logits of one pass, and the same bits in any batch") {
-  for_each_pilot([](const char* /*name*/, const PilotPointer& pilot) {
+  for_each_pilot(small_spec(), [](const char* /*name*/, const PilotPointer& pilot) {
     Bench bench{pilot};
     const PilotLayout& layout = pilot->layout;
     std::vector<PlanRequest> requests;
