@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <memory>
 #include <span>
-#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -120,9 +119,7 @@ class Backend {
   virtual std::vector<float> read_decoder(CacheId cache) = 0;
   virtual void write_decoder(CacheId cache, std::span<const float> memory) = 0;
 
-  virtual std::unique_ptr<Planner> make_planner(const Pilot& /*pilot*/) {
-    throw std::logic_error("this back end has no planner");
-  }
+  virtual std::unique_ptr<Planner> make_planner(const Pilot& pilot) = 0;
 
   // Runs every pass for a batch of any size from 1. Of a cache it changes only the write slots, the
   // retention slot that is not history, and the decoder's memory, which frame 0 clears and primes.

@@ -253,6 +253,7 @@ class RotatedStore final : public Backend {
   void write_decoder(CacheId, std::span<const float>) override {}
   std::vector<float> read_retention(CacheId, int) override { return {}; }
   void write_retention(CacheId, int, std::span<const float>) override {}
+  std::unique_ptr<Planner> make_planner(const Pilot&) override { return nullptr; }
 
  private:
   Backend& store_;
