@@ -96,6 +96,9 @@ void describe_state(const fs::path& path, Description& out) {
   out.add("lanes", world.lanes.size());
   out.add("layers", cache.layers.size());
   out.add("key_form", io::kKeyFormNames.at(static_cast<size_t>(cache.key_form)));
+  if (!world.pilot) return;
+  out.add("pilot", file.state.pilot_fingerprint);
+  out.add("temperature", world.pilot->temperature);
 }
 
 void describe_checkpoint(const io::Checkpoint& checkpoint, Description& out) {
@@ -150,6 +153,31 @@ void describe_config(const fs::path& path, Description& out) {
   out.add_totals(model.weights());
 }
 
+// A file that cannot be read is left to describe_config(), which has the better messages.
+bool is_pilot(const fs::path& path) {
+  try {
+    return io::is_pilot_config(path);
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
+void describe_pilot(const fs::path& path, Description& out) {
+  const io::PilotConfig config = io::read_pilot_config(path);
+  for (const std::string& warning : config.warnings) warn(warning);
+  out.add("kind", "pilot");
+  out.add("model", io::describe_pilot(config));
+  out.add("action_count", config.spec.actions.size());
+  out.add("temperature", config.temperature);
+  if (config.checkpoint) out.add("checkpoint", config.checkpoint->string());
+  const bool found = config.checkpoint && io::find_checkpoint(path, *config.checkpoint);
+  out.add("weights_found", found);
+  if (!found) return;
+  const io::LoadedPilot pilot = io::load_pilot(config);
+  out.add("fingerprint", pilot.fingerprint);
+  out.add_totals(pilot.weights);
+}
+
 }  // namespace
 
 void run_inspect(const InspectOptions& options) {
@@ -170,7 +198,7 @@ void run_inspect(const InspectOptions& options) {
     }
     const fs::path config = find_config(options.file, options.file);
     out.add("file", config.string());
-    describe_config(config, out);
+    (is_pilot(config) ? describe_pilot : describe_config)(config, out);
   }
   print_result(out.text(options.json));
 }

@@ -86,6 +86,14 @@ def test_a_state_goes_on_without_its_pilot_or_with_another():
     assert other != chosen("--pilot ../pilot/other.yaml --resume scripted")
 
 
+def test_inspect_describes_a_pilot_and_names_a_states():
+    described, state = inspect("../pilot/config.yaml"), inspect(DATA / "pilot-v3.state")
+    assert (described["kind"], described["action_count"]) == ("pilot", 3)
+    assert (state["pilot"], state["temperature"]) == (described["fingerprint"], 1.5)
+    Path("../pilot/model.safetensors").unlink()
+    assert not inspect("../pilot/config.yaml")["weights_found"]
+
+
 def test_a_version_3_state_still_resumes():
     words = f"{PILOT} --save-actions a.csv"
     whole = render(f"--frames 6 {words} --steps 1 --window 2 --temperature 1.5")
