@@ -31,7 +31,7 @@ add_executable(worldgen
   batch.cpp bench.cpp console.cpp convert.cpp inspect.cpp job.cpp main.cpp model_setup.cpp
   path_claims.cpp play.cpp process.cpp render.cpp replay.cpp rollout.cpp runner.cpp
   batch/grid.cpp batch/jobs_file.cpp batch/plan.cpp batch/records.cpp batch/report.cpp
-  batch/shard.cpp actions_file.cpp attention_file.cpp
+  batch/shard.cpp actions_file.cpp attention_file.cpp converted_folder.cpp
   play/access.cpp play/arena.cpp play/film.cpp play/game.cpp play/messages.cpp play/setup.cpp
   play/site.cpp play/take.cpp play/visitor.cpp play/web_server.cpp play/worker.cpp
   ${page})

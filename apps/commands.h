@@ -71,7 +71,10 @@ struct InspectOptions {
 struct ConvertOptions {
   ModelOptions model;
   std::filesystem::path folder;
+  std::optional<std::filesystem::path> pilot;  // is converted in place of the model
+  bool random_weights = false;
   QuantizeOptions quantize;
+  std::optional<int> calibration_steps, threads;
   ConsoleOptions console;
 };
 

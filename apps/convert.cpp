@@ -1,125 +1,153 @@
 #include <fmt/format.h>
 
 #include <filesystem>
-#include <fstream>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "apps/bundled.h"
 #include "apps/commands.h"
 #include "apps/console.h"
+#include "apps/converted_folder.h"
 #include "apps/json.h"
 #include "apps/model_setup.h"
-#include "apps/process.h"
+#include "core/cpu/host.h"
 #include "core/error.h"
+#include "core/pilot/decoder.h"
+#include "core/quantize/quantize.h"
+#include "core/stored_layers.h"
 #include "io/input/file.h"
-#include "io/input/safetensors.h"
-#include "io/output/atomic_file.h"
+#include "io/input/pilot_loader.h"
 
 namespace worldgen::apps {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* kConfigName = "config.yaml";
-constexpr const char* kWeightsName = "model.safetensors";
-constexpr std::string_view kConfigHeading = "# Written by worldgen convert.";
+struct Conversion {
+  std::string config_text;
+  TensorMap original;
+  std::optional<quantize::Quantized> quantized;
+  std::string fingerprint;
 
-bool is_converted_config(const fs::path& path) {
-  std::string start(kConfigHeading.size(), '\0');
-  std::ifstream(path).read(start.data(), std::ssize(start));
-  return start == kConfigHeading;
-}
-
-bool is_converted_weights(const fs::path& path) {
-  try {
-    return io::kWeightsFormat.matches(io::read_safetensors(path).metadata);
-  } catch (const InputError&) {
-    return false;
-  }
-}
-
-// Only an earlier conversion is replaced: other files with these common names may be all there is.
-void check_replaceable(const fs::path& path, bool (*is_converted)(const fs::path&),
-                       const std::vector<fs::path>& sources) {
-  std::error_code ignored;
-  if (!fs::exists(path, ignored)) return;
-  for (const fs::path& source : sources) {
-    if (fs::equivalent(path, source, ignored)) {
-      io::refuse(path, "is what is being converted; choose another folder");
-    }
-  }
-  if (!fs::is_regular_file(path, ignored) || !is_converted(path)) {
-    io::refuse(path, "exists and was not written by convert; move it or choose another folder");
-  }
-}
-
-// Makes a folder and its parents, and removes the new ones again if they stay empty.
-class NewFolders {
- public:
-  explicit NewFolders(const fs::path& folder) {
-    std::error_code error;
-    for (fs::path path = folder;
-         path.has_relative_path() && !fs::is_symlink(path, error) && !fs::exists(path, error);
-         path = path.parent_path()) {
-      made_.push_back(path);
-    }
-    fs::create_directories(folder, error);
-    if (error) io::refuse(folder, "cannot be made a folder: " + error.message());
-  }
-  ~NewFolders() {
-    std::error_code ignored;
-    for (const fs::path& path : made_) {
-      if (fs::is_directory(path, ignored)) fs::remove(path, ignored);
-    }
-  }
-  NewFolders(const NewFolders&) = delete;
-  NewFolders& operator=(const NewFolders&) = delete;
-
- private:
-  std::vector<fs::path> made_;  // innermost first
+  const TensorMap& weights() const { return quantized ? quantized->weights : original; }
 };
+
+size_t bytes_of(const TensorMap& weights) {
+  size_t bytes = 0;
+  for (const auto& [name, tensor] : weights) bytes += tensor.bytes().size();
+  return bytes;
+}
+
+void check_not_quantized(const TensorMap& weights, const fs::path& path) {
+  if (summarize_four_bit(weights).layers == 0) return;
+  io::refuse(path,
+             "is in four bits already; quantize the original weights, or leave out --quantize");
+}
+
+quantize::Settings settings_for(const ConvertOptions& options, const io::Config& config) {
+  auto progress = [&options, clock = Stopwatch()](std::string_view stage, int done,
+                                                  int total) mutable {
+    if (done > 0 && clock.seconds() < 5) return;
+    clock = {};
+    note(options.console, fmt::format("{}: {}/{}", stage, done, total));
+  };
+  return {.group = options.quantize.group,
+          .steps = options.calibration_steps,
+          .threads = options.threads.value_or(static_cast<int>(cpu::usable_cores())),
+          .sampling = choose_sampling({}, config.sampling),
+          .progress = progress};
+}
+
+Conversion convert_model(io::Config config, const io::LoadedModel& model,
+                         const ConvertOptions& options) {
+  config.checkpoint = ConvertedFolder::kWeightsName;
+  Conversion conversion = {io::config_text(config), model.weights(), {}, {}};
+  if (options.quantize.int4) {
+    check_not_quantized(model.weights(), model.weights_path().value_or(config.path));
+    conversion.quantized = quantize::quantize_model(
+        model.model(), model.weights(),
+        [&](TensorMap weights) { return model.with_weights(std::move(weights)).model(); },
+        settings_for(options, config));
+  }
+  if (options.console.json) {
+    conversion.fingerprint = model.with_weights(conversion.weights()).fingerprint();
+  }
+  return conversion;
+}
+
+Conversion convert_pilot(const io::LoadedPilot& pilot, const io::Config& world_config,
+                         const io::LoadedModel& world, const ConvertOptions& options) {
+  io::PilotConfig config = pilot.config;
+  config.checkpoint = ConvertedFolder::kWeightsName;
+  Conversion conversion = {io::config_text(config), pilot.weights, {}, pilot.fingerprint};
+  if (!options.quantize.int4) return conversion;
+  check_not_quantized(pilot.weights, pilot.weights_path);
+  pilot::check_fit(*pilot.pilot, *world.model());
+  conversion.quantized = quantize::quantize_pilot(
+      pilot.pilot, pilot.weights,
+      [&](const TensorMap& weights) { return pilot::build_pilot(config.spec, weights); },
+      world.model(), settings_for(options, world_config));
+  conversion.fingerprint = io::pilot_fingerprint(config, conversion.weights());
+  return conversion;
+}
+
+void report(const Conversion& conversion, const ConvertedFolder& folder,
+            const ConvertOptions& options) {
+  const TensorMap& weights = conversion.weights();
+  note(options.console,
+       fmt::format("wrote {} and {} ({})", folder.config_path().string(),
+                   folder.weights_path().string(), counted(std::ssize(weights), "tensor")));
+  JsonObject json = JsonObject()
+                        .add("config", folder.config_path().string())
+                        .add("weights", folder.weights_path().string())
+                        .add("tensor_count", weights.size())
+                        .add("fingerprint", conversion.fingerprint);
+  if (const auto& quantized = conversion.quantized) {
+    const size_t layers = summarize_four_bit(weights).layers;
+    const size_t before = bytes_of(conversion.original), after = bytes_of(weights);
+    json.add("four_bit_layers", layers)
+        .add("group", options.quantize.group)
+        .add("calibration_steps", quantized->steps)
+        .add("bytes_before", before)
+        .add("bytes_after", after)
+        .add("error_before", quantized->rounded_error)
+        .add("error_after", quantized->error);
+    if (!options.console.json) {
+      print_result(fmt::format(
+          "int4   {} in groups of {}, calibrated on {}\nsize   {:.2f} MB before, {:.2f} MB after\n"
+          "error  {:.2e} before calibration (plain rounding), {:.2e} after",
+          counted(static_cast<int64_t>(layers), "layer"), options.quantize.group,
+          counted(quantized->steps, "step"), static_cast<double>(before) / 1e6,
+          static_cast<double>(after) / 1e6, quantized->rounded_error, quantized->error));
+    }
+  }
+  if (options.console.json) print_result(json.text());
+}
 
 }  // namespace
 
 void run_convert(const ConvertOptions& options) {
-  if (options.model.window) throw InputError("convert keeps the whole window; leave out --window");
+  if (options.random_weights && options.model.weights) {
+    throw InputError("--weights and --random-weights contradict each other; keep one");
+  }
   io::Config config = load_config(options.model);
-  const io::LoadedModel model = load_model(config, options.model);
-  const fs::path config_path = options.folder / kConfigName;
-  const fs::path weights_path = options.folder / kWeightsName;
-  const std::vector<fs::path> sources = {config.path, model.weights_path().value()};
-  check_replaceable(config_path, is_converted_config, sources);
-  check_replaceable(weights_path, is_converted_weights, sources);
-
-  io::Safetensors contents = {model.weights(), io::kWeightsFormat.stamp()};
-  contents.metadata["format"] = "pt";  // Hugging Face's loaders ask for it
-  config.checkpoint = kWeightsName;
-
-  defer_stop_signals();
-  const NewFolders folders(options.folder);
-  io::AtomicFile weights_file(weights_path), config_file(config_path);
-  weights_file.write_stream([&](std::ostream& out) { io::write_safetensors(out, contents); });
-  config_file.write(fmt::format("{}\n{}", kConfigHeading, io::config_text(config)));
-  // Both are on the disk before either takes its name.
-  weights_file.sync();
-  config_file.sync();
-  if (const int signal = pending_signal()) {
-    throw Interrupted(signal, "interrupted; nothing was replaced");
+  if (options.random_weights) config.checkpoint.reset();
+  const io::LoadedModel model = options.random_weights ? io::LoadedModel(config, {{}, {}, true})
+                                                       : load_model(config, options.model);
+  std::vector<fs::path> sources = {config.path, model.weights_path().value_or(config.path)};
+  std::optional<io::LoadedPilot> pilot;
+  if (options.pilot) {
+    check_not_misnamed(*options.pilot);
+    pilot = io::load_pilot(io::read_pilot_config(*options.pilot));
+    for (const std::string& warning : pilot->config.warnings) warn(warning);
+    sources.insert(sources.end(), {*options.pilot, pilot->weights_path});
   }
-  weights_file.commit();
-  config_file.commit();
-
-  note(options.console,
-       fmt::format("wrote {} and {} ({})", config_path.string(), weights_path.string(),
-                   counted(std::ssize(contents.tensors), "tensor")));
-  if (options.console.json) {
-    print_result(JsonObject()
-                     .add("config", config_path.string())
-                     .add("weights", weights_path.string())
-                     .add("tensor_count", contents.tensors.size())
-                     .add("fingerprint", model.fingerprint())
-                     .text());
-  }
+  const ConvertedFolder folder(options.folder, sources);
+  const Conversion conversion =
+      pilot ? convert_pilot(*pilot, config, model, options) : convert_model(config, model, options);
+  folder.write(conversion.config_text, conversion.weights());
+  report(conversion, folder, options);
 }
 
 }  // namespace worldgen::apps

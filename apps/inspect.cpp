@@ -12,6 +12,7 @@
 #include "apps/json.h"
 #include "apps/model_setup.h"
 #include "core/error.h"
+#include "core/stored_layers.h"
 #include "io/input/checkpoint.h"
 #include "io/input/state_file.h"
 #include "io/input/text.h"
@@ -31,7 +32,8 @@ class Description {
     add_line(key, fmt::to_string(value));
   }
 
-  void add(std::string_view key, const std::vector<std::string>& values) {
+  template <typename T>
+  void add(std::string_view key, const std::vector<T>& values) {
     json_.add(key, values);
     if (!values.empty()) add_line(key, fmt::to_string(fmt::join(values, ", ")));
   }
@@ -45,6 +47,11 @@ class Description {
     add("tensor_count", tensors.size());
     add("elements", elements);
     add("bytes", bytes);
+    const FourBitSummary four_bit = summarize_four_bit(tensors);
+    if (four_bit.layers == 0) return;
+    add("four_bit_layers", four_bit.layers);
+    add("four_bit_weights", four_bit.weights);
+    add("four_bit_groups", four_bit.groups);
   }
 
   void add_table(const TensorMap& tensors) {

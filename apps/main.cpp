@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "apps/build_info.h"
+#include "apps/bundled.h"
 #include "apps/commands.h"
 #include "apps/console.h"
 #include "apps/option_table.h"
@@ -67,7 +68,7 @@ void add_engine(CLI::App& app, ModelOptions& model, SamplingOptions& sampling,
   add_table(app, device_options(), device, "Device");
 }
 
-void add_quantize(CLI::App& app, QuantizeOptions& o, const char* help) {
+CLI::Option* add_quantize(CLI::App& app, QuantizeOptions& o, const char* help) {
   CLI::Option* quantize = add_option(app, "quantize", "int4", help,
                                      [&o](Value v) { o.int4 = v.word({"int4"}) == "int4"; });
   add_option(app, "group", "64|128", "Inputs that share a scale and a zero (default 64)",
@@ -75,6 +76,7 @@ void add_quantize(CLI::App& app, QuantizeOptions& o, const char* help) {
                o.group = std::stoi(v.word({"64", "128"}));
              })
       ->needs(quantize);
+  return quantize;
 }
 
 void define(CLI::App& app, RenderOptions& o) {
@@ -143,6 +145,15 @@ void define(CLI::App& app, ConvertOptions& o) {
   add_option(app, "output", "DIR", "The folder to write", [&o](Value v) {
     o.folder = v.path();
   })->required();
+  add_option(app, "pilot", "CONFIG", "Convert this pilot; the model is the world that it plays",
+             [&o](Value v) { o.pilot = find_config(v.text, v.path()); });
+  add_flag(app, "--random-weights", o.random_weights, "Ignore the config's checkpoint");
+  CLI::Option* quantize = add_quantize(app, o.quantize, "Calibrate, and store four-bit weights");
+  add_option(app, "calibration-steps", "N", "Model steps to calibrate on (default 16 to 128)",
+             [&o](Value v) { o.calibration_steps = v.integer(1, 100'000); })
+      ->needs(quantize);
+  add_option(app, "threads", "N", "Threads to calibrate on (default: one a core)",
+             [&o](Value v) { o.threads = v.integer(1, 1024); });
   add_console(app, o.console);
   add_table(app, model_options().first(2), o.model, "Model");  // a window is not a model's to keep
 }

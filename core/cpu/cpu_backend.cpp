@@ -44,10 +44,10 @@ class Stopwatch {
 
 class CpuBackend : public Backend {
  public:
-  CpuBackend(const Program& program, const Kernels& kernels, size_t threads)
+  CpuBackend(const Program& program, const Kernels& kernels, size_t threads, InputObserver observer)
       : program_(program),
         frame_(program.buffer(program.sample)),
-        machine_{program, kernels, CacheLayout(program, kernels)},
+        machine_{program, kernels, CacheLayout(program, kernels), std::move(observer)},
         footprint_(footprint_of(machine_)),
         pool_(threads) {
     check_fits(footprint_, available_memory());
@@ -352,9 +352,10 @@ class CpuBackend : public Backend {
 
 }  // namespace
 
-std::unique_ptr<Backend> make_backend(const Program& program, int threads) {
+std::unique_ptr<Backend> make_backend(const Program& program, int threads, InputObserver observer) {
   return std::make_unique<CpuBackend>(program, best_kernels(),
-                                      threads > 0 ? static_cast<size_t>(threads) : usable_cores());
+                                      threads > 0 ? static_cast<size_t>(threads) : usable_cores(),
+                                      std::move(observer));
 }
 
 }  // namespace worldgen::cpu

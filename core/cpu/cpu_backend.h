@@ -3,10 +3,12 @@
 #include <memory>
 
 #include "core/backend.h"
+#include "core/cpu/input_observer.h"
 
 namespace worldgen::cpu {
 
 // The fp32 back end. `program` must outlive it. With 0 threads it uses every core it may run on.
-std::unique_ptr<Backend> make_backend(const Program& program, int threads = 0);
+std::unique_ptr<Backend> make_backend(const Program& program, int threads = 0,
+                                      InputObserver observer = {});
 
 }  // namespace worldgen::cpu

@@ -23,11 +23,11 @@ CockpitContents& contents_of(Cockpit& cockpit) { return dynamic_cast<HostCockpit
 // One world after another, each on all threads, so one cache and one prefix of lanes serve all.
 class CpuPlanner : public Planner {
  public:
-  CpuPlanner(const Pilot& pilot, const Kernels& kernels, ThreadPool& pool)
+  CpuPlanner(const Pilot& pilot, const Kernels& kernels, ThreadPool& pool, InputObserver observer)
       : pilot_(pilot),
         layout_(pilot.layout),
         program_(pilot.decoder),
-        machine_{program_, kernels, CacheLayout(program_, kernels)},
+        machine_{program_, kernels, CacheLayout(program_, kernels), std::move(observer)},
         pool_(pool),
         pass_(pilot.pass) {
     check_fits(footprint_of(machine_), available_memory());
@@ -119,9 +119,9 @@ class CpuPlanner : public Planner {
 
 }  // namespace
 
-std::unique_ptr<Planner> make_planner(const Pilot& pilot, const Kernels& kernels,
-                                      ThreadPool& pool) {
-  return std::make_unique<CpuPlanner>(pilot, kernels, pool);
+std::unique_ptr<Planner> make_planner(const Pilot& pilot, const Kernels& kernels, ThreadPool& pool,
+                                      InputObserver observer) {
+  return std::make_unique<CpuPlanner>(pilot, kernels, pool, std::move(observer));
 }
 
 void record_frame(const CockpitStep& step, std::span<const float> frame) {

@@ -90,6 +90,8 @@ void NormedLinear::normalize(const Wave& wave) const {
                                     machine_.program.buffer(input_).channels, norm_,
                                     lane.modulation, normed(lane).from(rows.first));
   });
+  if (!machine_.observer) return;
+  for (Lane& lane : wave.lanes) machine_.observer(first_layer(), normed(lane), tokens(), wave.pool);
 }
 
 void NormedLinear::project(const Wave& wave, size_t rows) const {

@@ -35,6 +35,7 @@ class Linear {
 
   size_t width() const { return width_; }  // outputs, padded with zeros
   size_t bytes() const;
+  const Dense& first_layer() const { return *layers_.front(); }
 
   // Calls task(lane, block) for blocks that cover `rows` rows of the result.
   template <class Task>

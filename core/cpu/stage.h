@@ -10,6 +10,7 @@
 
 #include "core/backend.h"
 #include "core/cpu/cache_layout.h"
+#include "core/cpu/input_observer.h"
 #include "core/cpu/kernels.h"
 #include "core/cpu/thread_pool.h"
 
@@ -20,6 +21,7 @@ struct Machine {
   const Program& program;
   const Kernels& kernels;
   CacheLayout cache_layout;
+  InputObserver observer = {};
 
   size_t padded(size_t width) const { return round_up(width, kernels.panel); }
   size_t stride(BufferId buffer) const { return padded(program.buffer(buffer).channels); }

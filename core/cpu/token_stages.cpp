@@ -60,6 +60,11 @@ class ResidualStage : public Stage {
 
   void run(const Wave& wave) const override {
     const size_t tokens = machine_.program.buffer(op_.input).rows();
+    if (machine_.observer) {
+      for (Lane& lane : wave.lanes) {
+        machine_.observer(op_.dense, lane.buffers[op_.input], tokens, wave.pool);
+      }
+    }
     linear_.for_blocks(wave, tokens, [&](Lane& lane, Block block) {
       BlockBuffer update;
       linear_.apply(lane.buffers[op_.input], block, update.rows(machine_));

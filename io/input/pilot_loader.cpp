@@ -145,6 +145,11 @@ std::string describe_pilot(const PilotConfig& config) {
       spec.n_heads, spec.n_blocks, spec.horizon);
 }
 
+std::string pilot_fingerprint(const PilotConfig& config, const TensorMap& weights) {
+  const auto entries = spec_entries(config.spec);
+  return content_hash({weights, {entries.begin(), entries.end()}});
+}
+
 LoadedPilot load_pilot(const PilotConfig& config, const std::optional<fs::path>& weights) {
   if (!weights && !config.checkpoint) {
     refuse(config.path, "names no checkpoint; set pilot.checkpoint");
@@ -162,8 +167,7 @@ LoadedPilot load_pilot(const PilotConfig& config, const std::optional<fs::path>&
   } catch (const InputError& error) {
     refuse(loaded.weights_path, error.what());
   }
-  const auto entries = spec_entries(config.spec);
-  loaded.fingerprint = content_hash({loaded.weights, {entries.begin(), entries.end()}});
+  loaded.fingerprint = pilot_fingerprint(config, loaded.weights);
   return loaded;
 }
 

@@ -37,6 +37,8 @@ struct LoadedPilot {
   std::string fingerprint;  // 32 hex digits from the shape and the weights
 };
 
+std::string pilot_fingerprint(const PilotConfig& config, const TensorMap& weights);
+
 // `weights` is in place of the config's checkpoint. Throws InputError.
 LoadedPilot load_pilot(const PilotConfig& config,
                        const std::optional<std::filesystem::path>& weights = {});

@@ -39,7 +39,7 @@ struct StoredFormat {
   int version_of(const Metadata& metadata, const std::filesystem::path& path) const;
 };
 
-constexpr StoredFormat kWeightsFormat = {"weights", 1};
+constexpr StoredFormat kWeightsFormat = {"weights", 2};  // 2 may have four-bit layers
 constexpr StoredFormat kStateFormat = {"state", 3};
 
 }  // namespace worldgen::io

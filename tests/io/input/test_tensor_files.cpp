@@ -154,7 +154,7 @@ TEST_CASE("converted weights: version 1 loads, and a newer one is refused") {
   const Config config = read_config(fixture("converted-v1/config.yaml"));
   CHECK(LoadedModel(config).fingerprint() == "420cb106f9b3c2f0e435609264f82f2b");
   const std::string newer = replaced(bytes_of(fixture("converted-v1/model.safetensors")),
-                                     R"(version":"1")", R"(version":"2")");
+                                     R"(version":"1")", R"(version":"3")");
   check_refused(
       [&] {
         LoadedModel(config, {written(folder / "w", newer), {}});
