@@ -42,7 +42,8 @@ void Seat::write(std::span<const float> frames, std::span<const Choice> plan) {
 
 PilotState Seat::save() const {
   auto [seen, plan] = cockpit_->read();
-  std::ranges::rotate(seen, seen.begin() + ptrdiff_t{oldest_slot_} * layout().frame_size());
+  std::rotate(seen.begin(), seen.begin() + ptrdiff_t{oldest_slot_} * layout().frame_size(),
+              seen.end());
   plan.erase(plan.begin(), plan.begin() + next_choice_);
   return {pilot_, temperature_, std::move(seen), std::move(plan)};
 }

@@ -60,7 +60,7 @@ PilotPointer four_bit_pilot(pilot::Spec spec) {
   spec.rope_type = RopeType::kNeox;
   spec.retention_layers = {1};
   cpu::ThreadPool pool(1);
-  const PilotPointer pilot = pilot::build_pilot(
+  PilotPointer pilot = pilot::build_pilot(
       spec, quantize::round_weights(random_pilot_weights(spec), random_pilot(spec)->decoder,
                                     kFourBitGroupUnit, pool));
   CHECK(quantize::quantizable_layers(pilot->decoder).empty());
@@ -270,9 +270,9 @@ TEST_CASE("pilot: samples follow the softmax at the temperature, and greedy take
       for (const auto& cockpit : bench.cockpits) choices.push_back(cockpit->read().plan[0]);
     }
     const Floats logits = bench.planner->logits();
-    std::vector<double> weights;
+    std::vector<double> weights(3);
     for (int i = 0; i < 3; ++i)
-      weights.push_back(std::exp(logits[i] / (temperature > 0 ? temperature : 1)));
+      weights[i] = std::exp(logits[i] / (temperature > 0 ? temperature : 1));
     for (int i = 0; i < 3; ++i) {
       const double share = weights[i] / std::reduce(weights.begin(), weights.end());
       const double chance = temperature > 0                           ? share
@@ -384,6 +384,7 @@ TEST_CASE_FIXTURE(Airfield, "pilot: worlds at different points of their plans sh
   };
   constexpr int kWorlds = 9, kSteps = 7;
   std::vector<World> worlds;
+  worlds.reserve(kWorlds);
   for (int i = 0; i < kWorlds; ++i) worlds.push_back(started(i));
   World unpiloted(engine, 0, {.steps = 2}), alone(engine, 0, {.steps = 2});
   std::vector<StepRequest> requests = {{&unpiloted, {2}}};
