@@ -34,10 +34,11 @@ add_executable(worldgen
   batch/shard.cpp actions_file.cpp attention_file.cpp converted_folder.cpp
   play/access.cpp play/arena.cpp play/film.cpp play/game.cpp play/messages.cpp play/setup.cpp
   play/site.cpp play/take.cpp play/visitor.cpp play/web_server.cpp play/worker.cpp
+  manual/completions.cpp manual/man_page.cpp manual/manual.cpp
   ${page})
 worldgen_configure_target(worldgen)
 # CLI11 is slow to optimise and runs once.
-set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(main.cpp manual/manual.cpp PROPERTIES COMPILE_OPTIONS -O0)
 target_include_directories(worldgen SYSTEM PRIVATE ${BEAST_INCLUDE_DIR})
 target_link_libraries(worldgen PRIVATE
   worldgen_setup worldgen_output worldgen_quantize CLI11::CLI11 PkgConfig::WORLDGEN_XXHASH)

@@ -11,6 +11,7 @@
 #include "apps/bundled.h"
 #include "apps/commands.h"
 #include "apps/console.h"
+#include "apps/manual/manual.h"
 #include "apps/option_table.h"
 #include "core/error.h"
 #include "io/input/text.h"
@@ -163,6 +164,7 @@ void define(CLI::App& app, ConvertOptions& o) {
   std::vector<std::string> names;
   for (const CLI::Option* option : app.get_options()) names.push_back(option->get_name());
   for (const CLI::App* command : app.get_subcommands({})) names.push_back(command->get_name());
+  std::erase(names, "");  // of unlisted options
   // Without their dashes, which would make all short options look alike.
   const auto bare = [](std::string_view text) {
     return text.substr(std::min(text.find_first_not_of('-'), text.size()));
@@ -211,10 +213,11 @@ void run(int argc, char** argv) {
   define(*app.add_subcommand("bench", "Measure speed and memory"), bench);
   define(*app.add_subcommand("inspect", "Describe a checkpoint, config or saved state"), inspect);
   define(*app.add_subcommand("convert", "Write a model as config.yaml and safetensors"), convert);
+  manual::add_print_option(app);
 
   try {
     app.parse(argc, argv);
-  } catch (const CLI::Success& request) {  // --help or --version
+  } catch (const CLI::Success& request) {  // --help, --version or --print
     app.exit(request);
     return;
   } catch (const CLI::ParseError& error) {
