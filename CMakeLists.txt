@@ -9,6 +9,8 @@ cmake_dependent_option(WORLDGEN_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL} 
 option(WORLDGEN_INSTALL "Add the rules for installing" ${PROJECT_IS_TOP_LEVEL})
 option(WORLDGEN_WERROR "Treat warnings in the source as errors" OFF)
 option(WORLDGEN_PORTABLE "Link the static libraries of cmake/portable-deps.sh, and strip" OFF)
+# Debian's static x264 and the like are not built for use in a shared library.
+cmake_dependent_option(WORLDGEN_LIBRARY "Build the library" ON "NOT WORLDGEN_PORTABLE" OFF)
 set(WORLDGEN_FFMPEG_ROOT "" CACHE PATH "An FFmpeg installation to use in place of the system's")
 set(WORLDGEN_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize takes them")
 

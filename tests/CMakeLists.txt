@@ -14,6 +14,25 @@ function(worldgen_add_suite name)
   add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endfunction()
 
+# The first python3 on the PATH may be one without the distribution's packages.
+string(REPLACE ":" ";" folders "$ENV{PATH}")
+foreach(folder IN LISTS folders)
+  if(NOT WORLDGEN_PYTHON AND EXISTS ${folder}/python3)
+    execute_process(COMMAND ${folder}/python3 -c "import numpy, pytest" RESULT_VARIABLE failed
+                    OUTPUT_QUIET ERROR_QUIET)
+    if(NOT failed)
+      set(WORLDGEN_PYTHON ${folder}/python3 CACHE FILEPATH "A Python with pytest and numpy" FORCE)
+    endif()
+  endif()
+endforeach()
+
+# Without such a Python the test fails, saying what is missing.
+set(python python3)
+if(WORLDGEN_PYTHON)
+  set(python ${WORLDGEN_PYTHON})
+endif()
+set(pytest ${python} -B -m pytest -q -rs -p no:cacheprovider)
+
 add_subdirectory(core)
 add_subdirectory(backend)
 add_subdirectory(io/input)
@@ -21,3 +40,6 @@ add_subdirectory(io/output)
 add_subdirectory(fuzz/replay)
 add_subdirectory(apps)
 add_subdirectory(train)
+if(WORLDGEN_LIBRARY)
+  add_subdirectory(library)
+endif()

@@ -1,0 +1,177 @@
+// The library through its public header, against the program.
+
+#include <doctest/doctest.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+#include <worldgen/worldgen.h>
+
+#include <algorithm>
+#include <cstring>
+#include <iterator>
+
+#include "core/pixels.h"
+#include "tests/io/output/folder.h"
+
+namespace worldgen::api {
+namespace {
+
+using Pixels = std::vector<uint8_t>;
+using io::Folder;
+
+constexpr const char* kTiny = "tests/data/golden/dit-rope/config.yaml";  // 12x12x3, window 4
+constexpr const char* kClip = "tests/data/golden/dit-rope/frames.npy";
+constexpr const char* kWaypoint = "tests/data/waypoint/config.yaml";
+
+Engine on_cpu(const char* config) { return Engine(config, {{"device", "cpu"}}); }
+
+// The program's frames. `words` is split at spaces, and @ stands for the folder.
+Pixels render(const Folder& folder, const char* config, const std::string& words) {
+  std::vector<std::string> line = {WORLDGEN_PROGRAM};
+  std::istringstream stream(words + " --quiet --device cpu -o @out.npy --config " + config);
+  for (std::string word; stream >> word;) {
+    line.push_back(word[0] == '@' ? (folder / word.substr(1)).string() : word);
+  }
+  std::vector<char*> arguments(line.size() + 1);
+  std::ranges::transform(line, arguments.begin(), [](std::string& word) { return word.data(); });
+  pid_t child = 0;
+  int status = -1;
+  REQUIRE(posix_spawn(&child, arguments[0], nullptr, nullptr, arguments.data(), environ) == 0);
+  waitpid(child, &status, 0);
+  REQUIRE(status == 0);
+
+  const std::string file = folder.read("out.npy");
+  const std::string data = file.substr(file.find('\n', file.find('}')) + 1);
+  std::vector<float> values(data.size() / sizeof(float));
+  REQUIRE(!values.empty());
+  std::memcpy(values.data(), data.data(), data.size());
+  Pixels pixels(values.size());
+  std::ranges::transform(values, pixels.begin(), display_byte);
+  return pixels;
+}
+
+Pixels play(World& world, const std::vector<Action>& actions, Pixels pixels = {}) {
+  for (const Action& action : actions) {
+    world.step(action);
+    std::ranges::copy(world.pixels(), std::back_inserter(pixels));
+  }
+  return pixels;
+}
+
+template <typename Body>
+void check_refused(const std::string& cause, const Body& body) {
+  std::string message = "nothing was thrown";
+  try {
+    body();
+  } catch (const InputError& error) {
+    message = error.what();
+  }
+  CHECK_MESSAGE(message.find(cause) != std::string::npos, message);
+}
+
+TEST_CASE("a bundled model gives the program's frames") {
+  const Engine engine = on_cpu("pong");
+  CHECK(engine.height() * engine.width() * engine.channels() == 32 * 32 * 3);
+  CHECK(engine.action_count() == 4);
+  CHECK(engine.action_names().at(2) == "up");
+  CHECK(engine.device() == "cpu");
+  CHECK(engine.messages().back().starts_with("using cpu"));
+  World world(engine);
+  CHECK(world.pixels().empty());
+  CHECK(play(world, {"up", 3}) == render(Folder(), "pong", "--frames 2 --actions up,down"));
+}
+
+TEST_CASE("options, prompts and states mean what they do in the program") {
+  const Folder folder;
+  const Engine engine(kTiny, {{"device", "cpu"}, {"threads", "1"}, {"window", "3"}});
+  World world(engine, {{"seed", "5"}, {"steps", "2"}, {"cfg", "1.5"}});
+  world.prompt(kClip, "1,2*3,3");
+  CHECK(play(world, {1, "2", 3}) ==
+        render(folder, kTiny,
+               std::string("--window 3 --frames 3 --actions 1,2,3 --seed 5 --steps 2 --cfg 1.5 "
+                           "--prompt-actions 1,2*3,3 --save-state @theirs --prompt ") +
+                   kClip));
+  world.save(folder / "ours");
+  CHECK(folder.read("ours") == folder.read("theirs"));
+
+  World same = World::restore(engine, folder / "theirs");
+  CHECK(play(same, {2, 1}) == play(world, {2, 1}));
+  // With one step, the commit mode that was only a default changes too.
+  World changed = World::restore(engine, folder / "theirs", {{"steps", "1"}, {"seed", "6"}});
+  CHECK(play(changed, {2, 1}) ==
+        render(folder, kTiny,
+               "--window 3 --frames 2 --actions 2,1 --resume @ours --steps 1 --seed 6"));
+}
+
+TEST_CASE("pixels in memory prompt as the same pictures in files do") {
+  const Folder folder;
+  const Pixels frames = render(folder, kTiny, "--frames 2 --scale 1 -o @%d.png");
+  std::filesystem::create_directory(folder / "clip");
+  for (const char* name : {"0.png", "1.png"})
+    std::filesystem::rename(folder / name, folder / "clip" / name);
+  World world(on_cpu(kTiny));  // which outlives this Engine
+  world.prompt(frames, "3,1");
+  CHECK(play(world, {2}) ==
+        render(folder, kTiny, "--frames 1 --actions 2 --prompt @clip --prompt-actions 3,1"));
+}
+
+TEST_CASE("worlds in a batch get the frames that they would get alone") {
+  const Engine engine = on_cpu(kTiny);
+  std::vector<World> worlds = {World(engine), World(engine, {{"cfg", "2"}}),
+                               World(engine, {{"seed", "1"}})};
+  worlds[2].step(3);
+  std::vector<World> copies = worlds;
+  CHECK(copies[2].pixels() == worlds[2].pixels());
+  for (int step = 0; step < 6; ++step) {
+    World::step({&worlds[0], &worlds[1], &worlds[2]}, {1, 2, 3});
+    for (int i = 0; i < 3; ++i) CHECK(play(copies[i], {i + 1}) == worlds[i].pixels());
+  }
+  CHECK(worlds[0].pixels() != worlds[2].pixels());
+}
+
+TEST_CASE("a step of several frames, and a state saved in the middle of one") {
+  const Folder folder;
+  const Engine engine = on_cpu(kWaypoint);
+  CHECK(engine.frames_per_step() == 4);
+  World world(engine);
+  const Pixels frames = play(world, {"W+mouse(12,0)", 0});
+  CHECK(frames == render(folder, kWaypoint, "--frames 8 --actions W+mouse(12,0),idle"));
+
+  const Pixels first =
+      render(folder, kWaypoint, "--frames 1 --actions W+mouse(12,0) --save-state @theirs");
+  World resumed = World::restore(engine, folder / "theirs");
+  resumed.save(folder / "ours");
+  CHECK(folder.read("ours") == folder.read("theirs"));
+  CHECK(play(resumed, {"idle"}, resumed.pixels()) ==
+        Pixels(frames.begin() + std::ssize(first), frames.end()));
+}
+
+TEST_CASE("bad input is refused by name, and changes no world") {
+  const Folder folder;
+  check_refused("pong, ", [] { Engine("ping"); });
+  check_refused("'devise'", [] { Engine(kTiny, {{"devise", "cpu"}}); });
+  check_refused("auto, cpu, cuda", [] { Engine(kTiny, {{"device", "tpu"}}); });
+  check_refused("cuda:200", [] { Engine(kTiny, {{"device", "cuda:200"}}); });
+  check_refused("--steps", [] { World(on_cpu(kWaypoint), {{"steps", "2"}}); });
+
+  const Engine engine = on_cpu(kTiny);
+  World world(engine), untouched(engine), second(engine), foreign(on_cpu(kTiny));
+  check_refused("'frames'", [&] { World(engine, {{"frames", "2"}}); });
+  check_refused("seed", [&] { World(engine, {{"seed", "-1"}}); });
+  check_refused("action 4", [&] { World::step({&world, &second}, {1, 4}); });
+  check_refused("jump", [&] { World::step({&world, &second}, {1, "jump"}); });
+  check_refused("an action for each", [&] { World::step({&world, &second}, {1}); });
+  for (World* other : {&world, &foreign, static_cast<World*>(nullptr)}) {
+    check_refused("one engine", [&] { World::step({&world, other}, {1, 1}); });
+  }
+  check_refused("12x12x3", [&] { world.prompt(Pixels(100)); });
+  check_refused("missing.png", [&] { world.prompt("missing.png"); });
+  check_refused("jump", [&] { world.prompt(kClip, "1,jump"); });
+  check_refused("missing", [&] { world.save(folder / "missing/state"); });
+  world.save(folder / "state");
+  check_refused("another model", [&] { World::restore(on_cpu(kWaypoint), folder / "state"); });
+  CHECK(play(world, {1}) == play(untouched, {1}));
+}
+
+}  // namespace
+}  // namespace worldgen::api
