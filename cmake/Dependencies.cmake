@@ -9,6 +9,7 @@ endif()
 # A library that such an installation also has, like Highway, is the one loaded at run time.
 if(WORLDGEN_FFMPEG_ROOT)
   set(ENV{PKG_CONFIG_PATH} ${WORLDGEN_FFMPEG_ROOT}/lib/pkgconfig)
+  set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 endif()
 
 find_package(Threads REQUIRED)
