@@ -20,6 +20,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
   if grep -qsx ID=debian /etc/os-release; then
     test_packages+=(chromium chromium-driver fonts-dejavu-core python3-selenium)
   fi
+  packaging_packages=(dpkg-dev file)
   portable_packages=(dpkg-dev nasm libvpx-dev libx264-dev zlib1g-dev)
   lint_packages=(clang-format clang-tidy git python3-venv shellcheck)
 }
@@ -31,13 +32,15 @@ default_jobs() {
 }
 JOBS=${JOBS:-$(default_jobs)}
 
+as_root() { if ((EUID == 0)); then "$@"; else sudo "$@"; fi; }
+
 # Installs those of the packages that are missing, so that a second run needs no root.
 install_packages() {
   if ! command -v apt-get >/dev/null; then
     echo "This is not Debian or Ubuntu, so nothing is installed. The build needs: $*" >&2
     return
   fi
-  local package missing=() as_root=()
+  local package missing=()
   for package in "$@"; do
     # shellcheck disable=SC2016  # dpkg-query expands it
     if [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) != installed* ]]; then
@@ -45,17 +48,14 @@ install_packages() {
     fi
   done
   ((${#missing[@]} > 0)) || return 0
-  if ((EUID != 0)); then
-    if ! command -v sudo >/dev/null; then
-      echo "There is no sudo. As root, run: apt-get install ${missing[*]}" >&2
-      exit 1
-    fi
-    as_root=(sudo)
+  if ((EUID != 0)) && ! command -v sudo >/dev/null; then
+    echo "There is no sudo. As root, run: apt-get install ${missing[*]}" >&2
+    exit 1
   fi
   echo "Installing ${missing[*]}"
   # One unreachable third-party source should not stop the rest.
-  "${as_root[@]}" apt-get update -qq || true
-  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+  as_root apt-get update -qq || true
+  as_root env DEBIAN_FRONTEND=noninteractive \
     apt-get install -y -qq --no-install-recommends "${missing[@]}"
 }
 

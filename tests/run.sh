@@ -1,59 +1,131 @@
 #!/usr/bin/env bash
-# Installs what is missing, builds everything in build/ and runs the tests.
-# Usage: tests/run.sh [--release] [--no-trainer] [CMAKE_OPTIONS...]
-# --release adds the sanitizers, and conda-forge's newest FFmpeg if micromamba is there.
-# --no-trainer installs no PyTorch, which takes 6 GB; without it the trainer's suite is skipped.
+# Installs what is missing, builds everything in build/ and runs the tests. See docs/testing.md.
 set -euo pipefail
 
 # shellcheck source=cmake/setup.sh
 source "$(dirname "${BASH_SOURCE[0]}")/../cmake/setup.sh"
 
-release=false
+all_stages=(suites asan tsan ffmpeg package fuzz bare)
+
+usage() {
+  cat <<EOF
+Usage: tests/run.sh [--release | STAGE...] [--no-trainer] [-DOPTION=VALUE...]
+  STAGE         One of: ${all_stages[*]}. The default is suites.
+  --release     Every stage
+  --no-trainer  Install no PyTorch, which takes 6 GB; without it the trainer's suite is skipped
+  -D...         CMake options for build/
+EOF
+}
+
+stages=()
 trainer=true
 options=(-DWORLDGEN_TESTS=ON)
 for argument in "$@"; do
   case $argument in
-    --release) release=true ;;
+    --release) stages=("${all_stages[@]}") ;;
     --no-trainer) trainer=false ;;
     -D*) options+=("$argument") ;;
+    -h | --help) usage && exit ;;
     *)
-      echo "Usage: tests/run.sh [--release] [--no-trainer] [-DOPTION=VALUE...]" >&2
-      exit 2
+      if [[ " ${all_stages[*]} " != *" $argument "* ]]; then usage >&2 && exit 2; fi
+      stages+=("$argument")
       ;;
   esac
 done
+((${#stages[@]} > 0)) || stages=(suites)
 
-# run_suites PRESET FOLDER PATTERN [OPTIONS...]
-run_suites() {
-  local preset=$1 folder=$2 pattern=$3 launcher=()
-  shift 3
-  echo "== $folder"
-  configure "$preset" "$folder" "$@"
-  cmake --build "$folder" -j "$JOBS"
-  # GCC 12's sanitizers fail at random under the address randomisation of newer kernels.
-  if [[ $preset == *san ]] && setarch -R true 2>/dev/null; then launcher=(setarch -R); fi
-  "${launcher[@]}" ctest --test-dir "$folder" -R "$pattern" -j "$JOBS" --output-on-failure \
-    --no-tests=error
+# build FOLDER [TARGET...]
+build() { cmake --build "$1" -j "$JOBS" --target "${2:-all}" "${@:3}"; }
+
+ctest=(ctest -j "$JOBS" --output-on-failure --no-tests=error --test-dir)
+
+# GCC 12's sanitizers fail at random under the address randomisation of newer kernels.
+sanitized() {
+  local launcher=()
+  if setarch -R true 2>/dev/null; then launcher=(setarch -R); fi
+  WORLDGEN_SANITIZED=1 "${launcher[@]}" "$@"
 }
 
-run_with_newest_ffmpeg() {
+stage_suites() {
+  if $trainer; then python_environment .cache/train tests/train/requirements.txt; fi
+  configure default build "${options[@]}"
+  build build
+  "${ctest[@]}" build
+}
+
+stage_asan() {
+  configure asan build-asan
+  build build-asan
+  # The trainer's suite spends its time in PyTorch.
+  sanitized "${ctest[@]}" build-asan -E train
+}
+
+# The CPU's thread pool, the encoders' pool, and the commands that run several threads of their own.
+stage_tsan() {
+  configure tsan build-tsan
+  build build-tsan backend_tests test_output worldgen
+  sanitized build-tsan/backend_tests --quick --test-case='the pool*,*thread*,invariance: whole*'
+  PYTEST_ADDOPTS="-k '(test_batch or test_play) and not test_play_page'" \
+    sanitized "${ctest[@]}" build-tsan -R 'output|apps'
+}
+
+stage_ffmpeg() {
   local prefix=$PWD/.cache/ffmpeg
   if ! command -v micromamba >/dev/null; then
-    echo "== Skipped conda-forge's FFmpeg: micromamba is not installed"
-    return
+    echo "micromamba is not installed"
+    exit "$skipped"
   fi
   # The system's libzip would load an OpenSSL that is too old for this FFmpeg.
   [[ -e $prefix/lib/libzip.so ]] ||
     micromamba create -y -q -p "$prefix" -c conda-forge 'ffmpeg=*=gpl*' libzip
-  run_suites default build-ffmpeg 'input|output|apps' -DWORLDGEN_CUDA=OFF -DWORLDGEN_WERROR=ON \
+  configure default build-ffmpeg -DWORLDGEN_CUDA=OFF -DWORLDGEN_WERROR=ON \
     -DWORLDGEN_FFMPEG_ROOT="$prefix"
+  build build-ffmpeg test_input test_output worldgen
+  "${ctest[@]}" build-ffmpeg -R 'input|output|apps'
+}
+
+stage_package() {
+  install_packages "${packaging_packages[@]}" fish git man-db zsh
+  configure default build "${options[@]}"
+  build build
+  JOBS=$JOBS "${ctest[@]}" build -C release-stage -R 'install|packages'
+}
+
+stage_fuzz() { tests/fuzz/run.sh "${FUZZ_SECONDS:-20}"; }
+
+stage_bare() {
+  if ! as_root unshare --mount --pid --fork true; then
+    echo "This machine gives no mount and process namespaces"
+    exit "$skipped"
+  fi
+  if $trainer; then tests/package/bare.sh; else tests/package/bare.sh --no-trainer; fi
 }
 
 install_packages "${build_packages[@]}" "${test_packages[@]}"
-if $trainer; then python_environment .cache/train tests/train/requirements.txt; fi
-run_suites default build . "${options[@]}"
-if $release; then
-  WORLDGEN_SANITIZED=1 run_suites asan build-asan .
-  WORLDGEN_SANITIZED=1 run_suites tsan build-tsan 'backend_cpu|output|apps'
-  run_with_newest_ffmpeg
+if [[ ${stages[*]} == suites ]]; then
+  stage_suites
+  exit
 fi
+
+# A stage that fails does not stop the next. As the condition of an `if` it would ignore `set -e`.
+skipped=77
+results=()
+failed=false
+for stage in "${stages[@]}"; do
+  echo "== $stage"
+  SECONDS=0
+  set +e
+  (
+    set -e
+    "stage_$stage"
+  )
+  case $? in
+    0) result=passed ;;
+    "$skipped") result=skipped ;;
+    *) result=FAILED failed=true ;;
+  esac
+  set -e
+  results+=("$(printf '%-8s %-8s %5d s' "$stage" $result $SECONDS)")
+done
+printf '%s\n' "== Stages" "${results[@]}"
+! $failed

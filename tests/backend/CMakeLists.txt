@@ -10,8 +10,15 @@ target_link_libraries(backend_tests PRIVATE
   doctest::doctest worldgen_cpu worldgen_gpu worldgen_input worldgen_quantize
   PkgConfig::WORLDGEN_HIGHWAY)
 
+# Under a sanitizer the suite is shorter, and the slow twins, which are not the product, go unchecked.
+set(length "")
+if(WORLDGEN_SANITIZE)
+  set(length --quick)
+  set_property(SOURCE retention_twin.cpp twin.cpp APPEND PROPERTY COMPILE_OPTIONS -fno-sanitize=all)
+endif()
+
 foreach(device cpu cuda)
-  add_test(NAME backend_${device} COMMAND backend_tests --device=${device}
+  add_test(NAME backend_${device} COMMAND backend_tests --device=${device} ${length}
            WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endforeach()
 set_tests_properties(backend_cuda PROPERTIES SKIP_RETURN_CODE 77)
