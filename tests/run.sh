@@ -5,7 +5,7 @@ set -euo pipefail
 # shellcheck source=cmake/setup.sh
 source "$(dirname "${BASH_SOURCE[0]}")/../cmake/setup.sh"
 
-all_stages=(suites asan tsan ffmpeg package fuzz bare)
+all_stages=(suites scores asan tsan ffmpeg package fuzz bare)
 
 usage() {
   cat <<EOF
@@ -51,6 +51,12 @@ stage_suites() {
   configure default build "${options[@]}"
   build build
   "${ctest[@]}" build
+}
+
+stage_scores() {
+  configure default build "${options[@]}"
+  build build worldgen
+  WORLDGEN_RELEASE=1 PYTEST_ADDOPTS="-k keeps_its_scores" "${ctest[@]}" build -R apps
 }
 
 stage_asan() {
