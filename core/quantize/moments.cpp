@@ -35,7 +35,6 @@ void LayerMoments::add(cpu::ConstRows inputs, size_t rows, cpu::ThreadPool& pool
 }
 
 std::vector<Moments> LayerMoments::damped() const {
-  constexpr double kFloor = 0.01;  // of the mean square, for inputs that the rollouts left quiet
   const cpu::ConstRows sums = {sums_.data(), group_};
   double mean = 0;
   for (size_t i = 0; i < inputs_; ++i) mean += sums[i][i % group_] / static_cast<double>(inputs_);
@@ -43,6 +42,8 @@ std::vector<Moments> LayerMoments::damped() const {
   if (mean == 0) mean = 1;
   // The fewer the rows, the more of their correlation is chance.
   const double boost = 1 + static_cast<double>(group_) / static_cast<double>(rows_ + 1);
+  // Of the mean square, for inputs that the rollouts left quiet. Controls give only a row a step.
+  const double floor = std::max(0.01, 16 / static_cast<double>(rows_ + 1));
 
   std::vector<Moments> groups;
   for (size_t first = 0; first < inputs_; first += group_) {
@@ -50,7 +51,7 @@ std::vector<Moments> LayerMoments::damped() const {
     Moments moments = {size, std::vector<double>(size * size)};
     for (size_t i = 0; i < size; ++i) {
       for (size_t j = 0; j < size; ++j) moments.at(i, j) = sums[first + i][j] / mean;
-      moments.at(i, i) = moments.at(i, i) * boost + kFloor;
+      moments.at(i, i) = moments.at(i, i) * boost + floor;
     }
     groups.push_back(std::move(moments));
   }
