@@ -1,4 +1,6 @@
+#include <fcntl.h>
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
@@ -232,8 +234,17 @@ void run(int argc, char** argv) {
   run_render(render);
 }
 
+// An output file would otherwise get the number of a closed stream, and with it our messages.
+// Writing to the stand-in fails, as it would have.
+void fill_closed_streams() {
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(stream, F_GETFD) < 0) open("/dev/null", O_RDONLY);
+  }
+}
+
 int exit_status_of(int argc, char** argv) {
   try {
+    fill_closed_streams();
     handle_signals();
     run(argc, argv);
     if (!std::cout.flush() || std::fflush(stdout) != 0) {

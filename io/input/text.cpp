@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cctype>
 #include <charconv>
 #include <cmath>
 #include <memory>
@@ -56,6 +57,18 @@ constexpr std::array<std::pair<std::string_view, std::string_view>, 8> kReplacem
     {"\uFEFF", ""},
     {"\u200B", ""},
 }};
+
+bool is_letter_or_digit(char c) {
+  return static_cast<unsigned char>(c) >= 0x80 || std::isalnum(static_cast<unsigned char>(c)) != 0;
+}
+
+// These two belong to file names: macOS puts the first before "AM", and Thai and Khmer put the
+// second between words.
+bool joins_words(std::string_view before, std::string_view rest) {
+  constexpr size_t kSize = 3;
+  return (rest.starts_with("\u202F") || rest.starts_with("\u200B")) && rest.size() > kSize &&
+         !before.empty() && is_letter_or_digit(before.back()) && is_letter_or_digit(rest[kSize]);
+}
 
 // Swapping two neighbours counts as one edit.
 size_t edit_distance(std::string_view a, std::string_view b) {
@@ -113,7 +126,7 @@ std::string decode_text(std::string_view bytes, std::string_view source) {
         plain ? kReplacements.end() : std::ranges::find_if(kReplacements, [&](const auto& entry) {
           return rest.starts_with(entry.first);
         });
-    if (replacement != kReplacements.end()) {
+    if (replacement != kReplacements.end() && !joins_words(text, rest)) {
       text += replacement->second;
       rest.remove_prefix(replacement->first.size());
     } else if (!plain && is_control(c)) {

@@ -11,7 +11,19 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from program import PROGRAM, ROOT, TIMEOUT, TINY, command, contents, limited, refused, run
+from program import (
+    PROGRAM,
+    ROOT,
+    TIMEOUT,
+    TINY,
+    command,
+    contents,
+    is_writing,
+    limited,
+    refused,
+    run,
+    running,
+)
 
 WAYPOINT = ROOT / "tests/data/waypoint"
 VAE = "vae/diffusion_pytorch_model.safetensors"
@@ -185,6 +197,15 @@ def test_a_closed_pipe_fails_the_summary_but_not_the_files(words):
     os.close(writer)
     assert result.returncode == 1 and b"standard output: cannot write: Broken pipe" in result.stderr
     assert contents("out").keys() == before.keys() and contents("out") != before
+
+
+@pytest.mark.parametrize("stream", [1, 2])
+def test_an_output_never_takes_the_place_of_a_closed_stream(stream):
+    words = f"{TINY} --frames 1000000000 -o a.npy"
+    with running(
+        words, lambda: is_writing("a.npy"), preexec_fn=lambda: os.close(stream)
+    ) as process:
+        assert os.readlink(f"/proc/{process.pid}/fd/{stream}") == "/dev/null"
 
 
 @pytest.mark.parametrize("words", ["--frames 1", "batch j.yaml", "convert -o out"])
