@@ -21,6 +21,13 @@ if(NOT WORLDGEN_PROGRAM)
   return()
 endif()
 
+# What turns options, jobs files and play's messages into work. The fuzzers link it too.
+add_library(worldgen_requests STATIC
+  console.cpp job.cpp model_setup.cpp process.cpp batch/jobs_file.cpp play/messages.cpp
+  play/setup.cpp)
+worldgen_configure_target(worldgen_requests)
+target_link_libraries(worldgen_requests PUBLIC worldgen_setup worldgen_output)
+
 set(page ${CMAKE_CURRENT_BINARY_DIR}/page.cpp)
 set(page_files page.html page.css screen.js controls.js panel.js main.js)
 list(TRANSFORM page_files PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/play/page/)
@@ -31,11 +38,11 @@ add_custom_command(OUTPUT ${page}
   VERBATIM)
 
 add_executable(worldgen
-  batch.cpp bench.cpp console.cpp convert.cpp inspect.cpp job.cpp main.cpp model_setup.cpp
-  path_claims.cpp play.cpp process.cpp render.cpp replay.cpp rollout.cpp runner.cpp
-  batch/grid.cpp batch/jobs_file.cpp batch/plan.cpp batch/records.cpp batch/report.cpp
+  batch.cpp bench.cpp convert.cpp inspect.cpp main.cpp
+  path_claims.cpp play.cpp render.cpp replay.cpp rollout.cpp runner.cpp
+  batch/grid.cpp batch/plan.cpp batch/records.cpp batch/report.cpp
   batch/shard.cpp actions_file.cpp attention_file.cpp converted_folder.cpp
-  play/access.cpp play/arena.cpp play/film.cpp play/game.cpp play/messages.cpp play/setup.cpp
+  play/access.cpp play/arena.cpp play/film.cpp play/game.cpp
   play/site.cpp play/take.cpp play/visitor.cpp play/web_server.cpp play/worker.cpp
   manual/completions.cpp manual/man_page.cpp manual/manual.cpp
   ${page})
@@ -44,4 +51,4 @@ worldgen_configure_target(worldgen)
 set_source_files_properties(main.cpp manual/manual.cpp PROPERTIES COMPILE_OPTIONS -O0)
 target_include_directories(worldgen SYSTEM PRIVATE ${BEAST_INCLUDE_DIR})
 target_link_libraries(worldgen PRIVATE
-  worldgen_setup worldgen_output worldgen_quantize CLI11::CLI11 PkgConfig::WORLDGEN_XXHASH)
+  worldgen_requests worldgen_quantize CLI11::CLI11 PkgConfig::WORLDGEN_XXHASH)

@@ -11,6 +11,7 @@ add_compile_definitions(_GLIBCXX_ASSERTIONS)
 add_link_options(-fsanitize=address,undefined,fuzzer)
 
 set(WORLDGEN_CUDA OFF CACHE BOOL "")
+set(WORLDGEN_PROGRAM ON CACHE BOOL "" FORCE)
 set(WORLDGEN_TESTS OFF CACHE BOOL "")
 add_subdirectory(../.. worldgen EXCLUDE_FROM_ALL)
 # Arithmetic has no branches to find, and one instruction set is enough.
@@ -21,5 +22,6 @@ include(Targets.cmake)
 foreach(name IN LISTS fuzz_targets)
   add_executable(fuzz_${name} entry.cpp)
   target_compile_definitions(fuzz_${name} PRIVATE FUZZ_TARGET=${name})
-  target_link_libraries(fuzz_${name} PRIVATE fuzz_target_${name} fuzz_harness)
+  # Clang 14 calls libatomic for the thread pool's pairs.
+  target_link_libraries(fuzz_${name} PRIVATE fuzz_target_${name} fuzz_harness atomic)
 endforeach()

@@ -4,6 +4,7 @@
 #include "core/engine.h"
 #include "io/input/model_loader.h"
 #include "io/input/model_section.h"
+#include "io/input/pilot_loader.h"
 #include "tests/fuzz/harness.h"
 #include "tests/fuzz/targets.h"
 
@@ -26,9 +27,19 @@ void run_with_random_weights(io::Config config) {
   for (int step = 0; step < 2; ++step) engine.step({&request, 1}, [](size_t, const FrameView&) {});
 }
 
+bool pilot_config(std::string_view input) {
+  io::PilotConfig read;
+  if (!accepts([&] { read = io::read_pilot_config(MemoryFile(input).path()); })) return false;
+  const std::string text = io::config_text(read);
+  require(io::config_text(io::read_pilot_config(MemoryFile(text).path())) == text,
+          "what is written reads back the same");
+  return true;
+}
+
 }  // namespace
 
 bool config(std::string_view input) {
+  if (input.find("pilot:") != std::string_view::npos && pilot_config(input)) return true;
   io::Config read;
   if (!accepts([&] { read = io::read_config(MemoryFile(input).path()); })) return false;
   io::describe_model(read);

@@ -3,6 +3,7 @@
 
 #include "core/cpu/cpu_backend.h"
 #include "core/engine.h"
+#include "io/input/pilot_loader.h"
 #include "io/input/safetensors.h"
 #include "io/input/state_file.h"
 #include "tests/fuzz/harness.h"
@@ -26,7 +27,8 @@ struct Rig {
 Rig& rig_for(std::string& fingerprint) {
   static std::list<Rig> rigs;
   if (rigs.empty()) {
-    for (const char* folder : {"input/converted-v1", "oracle/retention", "oracle/neox-sinks"}) {
+    for (const char* folder :
+         {"input/converted-v1", "oracle/retention", "oracle/neox-sinks", "golden/dit-rope"}) {
       rigs.emplace_back(folder);
     }
   }
@@ -47,9 +49,12 @@ std::string with_right_checksum(io::Safetensors contents) {
 }
 
 void resume(Rig& rig, io::SavedState saved) {
+  static const io::LoadedPilot pilot =
+      io::load_pilot(io::read_pilot_config("tests/data/pilot/config.yaml"));
+  if (saved.world.pilot) saved.world.pilot->pilot = pilot.pilot;
   World world(rig.engine, saved.world);
   world.set_sampling({1, world.sampling().guidance, Commit::kLastStep});  // for speed
-  const StepRequest request = {&world, {}};
+  const StepRequest request = {&world, {}, {}, true, saved.world.pilot.has_value()};
   rig.engine.step({&request, 1}, [](size_t, const FrameView&) {});
   saved.world = world.save();
   std::ostringstream out;
