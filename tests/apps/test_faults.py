@@ -72,6 +72,12 @@ def test_nan_in_weights_is_named(file):
     assert f"{tensor} holds NaN" in refused(f"--config {model}/config.yaml --frames 1")
 
 
+def test_nan_in_a_pilot_is_named():
+    shutil.copytree(ROOT / "tests/data/pilot", "../pilot")
+    tensor = spoil(Path("../pilot/model.safetensors"))
+    assert f"{tensor} holds NaN" in refused(f"{TINY} --pilot ../pilot/config.yaml --frames 1")
+
+
 def test_nan_in_a_waypoint_frame_is_named():
     noise = np.zeros((3, 6, 12, 8), np.float32)
     noise[1, 0, 0, 0] = np.nan

@@ -8,6 +8,7 @@
 #include "io/input/config.h"
 #include "io/input/document.h"
 #include "io/input/model_loader.h"
+#include "io/input/pilot_loader.h"
 #include "io/input/text.h"
 #include "tests/io/input/support.h"
 
@@ -202,7 +203,8 @@ TEST_CASE("config: unknown keys warn, and wrong values are refused by place") {
 
 TEST_CASE("config: the bundled ones are clean") {
   for (const auto& entry : std::filesystem::directory_iterator("configs")) {
-    CHECK(read_config(entry.path()).warnings.empty());
+    CHECK((is_pilot_config(entry) ? read_pilot_config(entry).warnings : read_config(entry).warnings)
+              .empty());
   }
   const LoadedModel pong(read_config("configs/pong.yaml"));
   CHECK(pong.action_space().names == kPong.names);
