@@ -70,6 +70,25 @@ class YamlEvents final : public YAML::EventHandler {
   std::map<YAML::anchor_t, Node> anchored_;
 };
 
+[[noreturn]] void fail_too_many(const DocumentBuilder& builder) {
+  builder.fail(0, fmt::format("holds more than the limit of {} values", kMaxDocumentValues));
+}
+
+// One for a line's dash and two for each key. yaml-cpp would take a second to count as far as the
+// limit. Strings count too, but no real ones come near it.
+size_t evident_values(std::string_view text) {
+  size_t values = 0;
+  while (!text.empty()) {
+    const std::string_view whole = text.substr(0, text.find('\n'));
+    text.remove_prefix(std::min(whole.size() + 1, text.size()));
+    const std::string_view line = trim(whole.substr(0, whole.find('#')));
+    if (line.starts_with("- ")) ++values;
+    if (line.ends_with(':')) values += 2;
+    for (size_t at = 0; (at = line.find(": ", at)) != std::string_view::npos; ++at) values += 2;
+  }
+  return values;
+}
+
 // yaml-cpp may scan a whole bracketed collection before it reports the first value, when the
 // builder's limits would come too late. So it gets the text in pieces, and is stopped once it has
 // read more punctuation without a report than the most values need.
@@ -88,9 +107,7 @@ class GuardedText final : public std::streambuf {
       if (std::string_view(",:[{?&*!#").find(c) != std::string_view::npos) ++marks_;
       if (c == '"' || c == '\'') ++quotes_;
     }
-    if (std::max(marks_, quotes_ / 2) > kMaxDocumentValues) {
-      builder_.fail(0, fmt::format("holds more than the limit of {} values", kMaxDocumentValues));
-    }
+    if (std::max(marks_, quotes_ / 2) > kMaxDocumentValues) fail_too_many(builder_);
     setg(piece_.data(), piece_.data(), piece_.data() + piece_.size());
     return traits_type::to_int_type(piece_.front());
   }
@@ -119,6 +136,7 @@ Node read_yaml(const std::filesystem::path& path) {
 
 Node parse_yaml(std::string_view text, const std::string& source) {
   DocumentBuilder builder(source, DocumentBuilder::Syntax::kYaml);
+  if (evident_values(text) > kMaxDocumentValues) fail_too_many(builder);
   // yaml-cpp overlooks an unclosed quote if the text ends in a line break.
   GuardedText guarded(text.substr(0, text.find_last_not_of(" \t\n") + 1), builder);
   std::istream stream(&guarded);

@@ -29,6 +29,11 @@ TENSOR = '{"x": {"dtype": "F32", "shape": [%s], "data_offsets": [0, 400000000000
 CASES = {
     "YAML size": (CONFIG, lambda: "#" * 5 * MIB, "larger than 4 MiB"),
     "YAML aliases": (CONFIG, big.multiplied_aliases, "with aliases expanded"),
+    "YAML aliases at the end": (
+        CONFIG,
+        lambda: "a:\n" + "- xxxxxxx\n" * 399_000 + big.multiplied_aliases(),
+        "with aliases expanded",
+    ),
     "YAML merges": (CONFIG, big.nested_merges, "with aliases expanded"),
     "YAML brackets": (CONFIG, lambda: filled("", "["), "400000 values"),
     "YAML masked brackets": (CONFIG, lambda: filled("", '["]",'), "400000 values"),
