@@ -39,7 +39,7 @@ add_custom_command(OUTPUT ${page}
 
 add_executable(worldgen
   batch.cpp bench.cpp convert.cpp inspect.cpp main.cpp
-  path_claims.cpp play.cpp render.cpp replay.cpp rollout.cpp runner.cpp
+  path_claims.cpp play.cpp render.cpp replay.cpp rollout.cpp runner.cpp workload.cpp
   batch/grid.cpp batch/plan.cpp batch/records.cpp batch/report.cpp
   batch/shard.cpp actions_file.cpp attention_file.cpp converted_folder.cpp
   play/access.cpp play/arena.cpp play/film.cpp play/game.cpp

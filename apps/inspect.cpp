@@ -11,6 +11,7 @@
 #include "apps/console.h"
 #include "apps/json.h"
 #include "apps/model_setup.h"
+#include "apps/option_table.h"
 #include "core/error.h"
 #include "core/stored_layers.h"
 #include "io/input/checkpoint.h"
@@ -96,7 +97,7 @@ void describe_state(const fs::path& path, Description& out) {
   out.add("steps_generated", world.steps_generated);
   out.add("steps", world.sampling.steps);
   out.add("cfg", world.sampling.guidance);
-  out.add("commit", io::kCommitNames.at(static_cast<size_t>(world.sampling.commit)));
+  out.add("commit", commit_name(world.sampling.commit));
   out.add("commit_is_default", file.state.commit_is_default);
   out.add("frames_committed", cache.frames_committed);
   out.add("window", cache.window);
@@ -139,7 +140,7 @@ void describe_config(const fs::path& path, Description& out) {
   out.add("model", io::describe_model(config));
   out.add("steps", sampling.steps);
   out.add("cfg", sampling.guidance);
-  out.add("commit", io::kCommitNames.at(static_cast<size_t>(sampling.commit)));
+  out.add("commit", commit_name(sampling.commit));
   out.add("action_names", config.actions.names);
   if (!config.actions.default_script.empty()) {
     std::string script(io::trim(config.actions.default_script));

@@ -25,6 +25,10 @@ cudaDeviceProp open_device(int device) {
                                   properties.name, properties.major, properties.minor));
   }
   const cudaError_t status = cudaSetDevice(device);
+  if (status == cudaErrorMemoryAllocation) {
+    throw Unavailable(
+        fmt::format("out of GPU memory: other programs fill the {}", properties.name));
+  }
   if (status != cudaSuccess) throw Unavailable(cudaGetErrorString(status));
   return properties;
 }
