@@ -7,3 +7,5 @@ worldgen_configure_target(worldgen_cpu)
 # and tile sizes follow the thread count.
 target_compile_options(worldgen_cpu PRIVATE -ffp-contract=off)
 target_link_libraries(worldgen_cpu PUBLIC worldgen_core PRIVATE PkgConfig::WORLDGEN_HIGHWAY Threads::Threads)
+# Clang calls libatomic for the thread pool's pairs.
+target_link_libraries(worldgen_cpu PRIVATE $<$<CXX_COMPILER_ID:Clang>:atomic>)

@@ -22,6 +22,5 @@ include(Targets.cmake)
 foreach(name IN LISTS fuzz_targets)
   add_executable(fuzz_${name} entry.cpp)
   target_compile_definitions(fuzz_${name} PRIVATE FUZZ_TARGET=${name})
-  # Clang 14 calls libatomic for the thread pool's pairs.
-  target_link_libraries(fuzz_${name} PRIVATE fuzz_target_${name} fuzz_harness atomic)
+  target_link_libraries(fuzz_${name} PRIVATE fuzz_target_${name} fuzz_harness)
 endforeach()
