@@ -169,9 +169,19 @@ def test_the_up_key_lifts_the_paddle_and_the_bundle_replays_the_canvas(page):
         assert np.array_equal(replayed("worldgen-bundle.zip", ""), page.drawn(1))
 
 
+def check_buttons_suit_a_phone(page):
+    footer = page.driver.find_elements("css selector", "footer :not([hidden])")
+    for element in [*page.key_buttons().values(), *footer]:
+        box = element.rect
+        assert min(box["width"], box["height"]) >= 44
+        assert box["x"] + box["width"] <= PHONE["width"]
+        assert box["y"] + box["height"] <= PHONE["height"]
+
+
 def test_the_pilot_switch(page):
     with serving(f"{TINY} --pilot {ROOT}/tests/data/pilot/config.yaml") as server:
-        page.open(server)
+        page.open(server, PHONE)
+        check_buttons_suit_a_phone(page)
         for text, checked in (("Pilot: on", "true"), ("Pilot: off", "false")):
             page.wait(lambda text=text: page["pilot"].text == text)
             assert page["pilot"].get_attribute("aria-checked") == checked
@@ -234,11 +244,8 @@ def test_a_phone_has_touch_buttons_and_names_stay_text(page):
         assert page.driver.find_elements("css selector", "img, b, i") == []
         buttons = page.key_buttons()
         assert list(buttons) == [name, "action 2"]
-        for element in [*buttons.values(), *page.driver.find_elements("css selector", "footer *")]:
-            box = element.rect
-            assert min(box["width"], box["height"]) >= 44
-            assert box["x"] + box["width"] <= PHONE["width"]
-            assert box["y"] + box["height"] <= PHONE["height"]
+        assert not page["pilot"].is_displayed()
+        check_buttons_suit_a_phone(page)
         page.touch("touchStart", centre(buttons[name]))
         page.play(12)
         page.touch("touchEnd")
