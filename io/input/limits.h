@@ -8,7 +8,7 @@ namespace worldgen::io {
 
 constexpr size_t kMiB = size_t{1} << 20;
 
-constexpr size_t kMaxYamlBytes = 4 * kMiB;
+constexpr size_t kMaxYamlBytes = 2 * kMiB;  // which yaml-cpp reads in well under a second
 constexpr size_t kMaxDocumentDepth = 64;
 constexpr size_t kMaxDocumentValues = 400'000;  // with aliases expanded
 constexpr size_t kMaxDocumentText = 32 * kMiB;  // likewise

@@ -12,7 +12,7 @@ from program import ROOT
 MIB = 1 << 20
 
 
-def filled(start, piece, end="", size=4 * MIB):
+def filled(start, piece, end="", size=2 * MIB):
     return start + piece * ((size - len(start) - len(end)) // len(piece)) + end
 
 

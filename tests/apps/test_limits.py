@@ -27,24 +27,24 @@ PROMPT = f"{TINY} --frames 1 --prompt f"
 TENSOR = '{"x": {"dtype": "F32", "shape": [%s], "data_offsets": [0, 4000000000000]}}'
 
 CASES = {
-    "YAML size": (CONFIG, lambda: "#" * 5 * MIB, "larger than 4 MiB"),
+    "YAML size": (CONFIG, lambda: "#" * 3 * MIB, "larger than 2 MiB"),
     "YAML aliases": (CONFIG, big.multiplied_aliases, "with aliases expanded"),
     "YAML aliases at the end": (
         CONFIG,
-        lambda: "a:\n" + "- xxxxxxx\n" * 399_000 + big.multiplied_aliases(),
+        lambda: "a:\n" + "- xx\n" * 399_000 + big.multiplied_aliases(),
         "with aliases expanded",
     ),
     "YAML merges": (CONFIG, big.nested_merges, "with aliases expanded"),
     "YAML brackets": (CONFIG, lambda: filled("", "["), "400000 values"),
     "YAML masked brackets": (CONFIG, lambda: filled("", '["]",'), "400000 values"),
     "YAML dashes": (CONFIG, lambda: filled("", "- "), "64 levels"),
-    "YAML lines": (CONFIG, lambda: filled("", "- xxxxxxx\n"), "400000 values"),
+    "YAML lines": (CONFIG, lambda: filled("", "- xx\n"), "400000 values"),
     "YAML list": (CONFIG, lambda: filled("[", "x,", "]"), "400000 values"),
     "YAML masked list": (CONFIG, lambda: filled('["]",', "x,", "]"), "400000 values"),
     "YAML other tokens": (CONFIG, lambda: filled("[", "? ", "]"), "400000 values"),
     "YAML keys": (
         CONFIG,
-        lambda: "".join(f"key{i}:\n" for i in range(190_000)) + "model: {}",
+        lambda: "".join(f"k{i}:\n" for i in range(190_000)) + "model: {}",
         "unknown keys",
     ),
     "toy-wm shape": (BENCH, lambda: big.toy_wm(width=10**9), "1 to 2048"),
