@@ -22,7 +22,10 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
   fi
   packaging_packages=(dpkg-dev file)
   portable_packages=(dpkg-dev nasm libvpx-dev libx264-dev zlib1g-dev)
-  lint_packages=(clang-format clang-tidy git python3-venv shellcheck)
+  # Versions before 22 also check the system's headers, which takes over twice as long.
+  clang_tidy='clang-tidy'
+  if grep -qsx ID=debian /etc/os-release; then clang_tidy='clang-tidy-22'; fi
+  lint_packages=(clang-format "$clang_tidy" git python3-venv shellcheck)
 }
 
 # The C++ compiler takes up to 1 GB a job, and the CUDA compiler more.

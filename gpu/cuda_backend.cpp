@@ -97,6 +97,7 @@ class CudaBackend final : public Backend {
   ScheduleId add_schedule(Schedule schedule) override {
     select();
     std::vector<DevicePass> passes;
+    passes.reserve(schedule.passes.size());
     for (const Pass& pass : schedule.passes) passes.push_back(table_.upload(pass));
     schedules_.push_back(std::move(passes));
     return static_cast<ScheduleId>(schedules_.size()) - 1;

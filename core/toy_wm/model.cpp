@@ -65,7 +65,7 @@ class StateDict {
     const std::vector<float> bias =
         fused ? floats(prefix + "QKV.bias") : joined(prefix, {"b_Q", "b_K", "b_V"});
     return read_layer(layers_, weights_, prefix + "QKV", in_order(bias, 1), [&] {
-      const Tensor weight = fused ? tensor(prefix + "QKV.weight") : fused_projections(prefix);
+      Tensor weight = fused ? tensor(prefix + "QKV.weight") : fused_projections(prefix);
       if (spec_.rope_type != RopeType::kNeox) return weight;
       return Tensor(weight.shape(), in_order(weight.floats(), width()));
     });

@@ -16,7 +16,7 @@ namespace worldgen::io::libav {
 
 struct Free {
   void operator()(AVIOContext* io) const {
-    av_freep(&io->buffer);
+    av_freep(static_cast<void*>(&io->buffer));
     avio_context_free(&io);
   }
   void operator()(AVFormatContext* format) const {

@@ -97,6 +97,7 @@ std::vector<std::filesystem::path> output_files(const OutputSpec& spec) {
   if (format != Format::kPng) return {spec.path};
   const NamePattern pattern(spec.path);
   std::vector<std::filesystem::path> files;
+  files.reserve(static_cast<size_t>(spec.frames));
   for (int64_t frame = 0; frame < spec.frames; ++frame) files.push_back(pattern.at(frame));
   return files;
 }

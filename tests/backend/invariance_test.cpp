@@ -63,8 +63,8 @@ int action_of(size_t kind, size_t frame) { return static_cast<int>((kind + frame
 // Worlds join at different times and change places at every step. Returns how many frames differ
 // from alone[kind].
 int differing_frames(Engine& engine, size_t size, const std::vector<Results>& alone) {
-  std::vector<size_t> kinds;
-  for (size_t i = 0; i < size; ++i) kinds.push_back(i % kKinds);
+  std::vector<size_t> kinds(size);
+  for (size_t i = 0; i < size; ++i) kinds[i] = i % kKinds;
   for (size_t kind = kKinds; kind < kAllKinds; ++kind) kinds.push_back(kind);
   std::vector<World> worlds;
   worlds.reserve(kinds.size());

@@ -222,8 +222,10 @@ TEST_CASE("pilot: a token at a time gives the logits of one pass, and the same b
   for_each_pilot(small_spec(), [](const char* /*name*/, const PilotPointer& pilot) {
     Bench bench{pilot};
     const PilotLayout& layout = pilot->layout;
+    const size_t count = options().cuda && !options().quick ? 70 : 5;
     std::vector<PlanRequest> requests;
-    for (uint64_t i = 0; i < (options().cuda && !options().quick ? 70 : 5); ++i) {
+    requests.reserve(count);
+    for (uint64_t i = 0; i < count; ++i) {
       requests.push_back({bench.seeing(bench.random_frames(i)), static_cast<int>(i % layout.frames),
                           i, 7 * i, i % 3 == 0 ? 0 : 1.5F});
     }
@@ -263,6 +265,7 @@ TEST_CASE("pilot: samples follow the softmax at the temperature, and greedy take
     std::vector<Choice> choices;
     for (uint64_t round = 0; round < kRounds; ++round) {
       std::vector<PlanRequest> requests;
+      requests.reserve(kBatch);
       for (const auto& cockpit : bench.cockpits) {
         requests.push_back({cockpit.get(), 0, requests.size(), round, temperature});
       }

@@ -369,8 +369,8 @@ void check_invariance(Engine alone, Engine together) {
     const WorldState state = members.back().save();  // at every phase of both rings
     members.pop_back();
     members.emplace_back(together, state);
-    std::vector<StepRequest> requests;
-    for (size_t i = 0; i < kWorlds; ++i) requests.push_back({&members[i], reading(frame + i)});
+    std::vector<StepRequest> requests(kWorlds);
+    for (size_t i = 0; i < kWorlds; ++i) requests[i] = {&members[i], reading(frame + i)};
     std::vector<Step> steps(kWorlds);
     together.step(requests, [&](size_t i, const FrameView& view) { steps[i].take(view); });
     for (size_t i = 0; i < kWorlds; ++i) {
@@ -446,9 +446,10 @@ Floats check_full_size(Engine& engine, double tolerance) {
 void check_full_size_batch(Engine& engine) {
   World single(engine, 2, kSampling);
   std::deque<World> worlds;
-  std::vector<StepRequest> requests;
-  for (size_t i = 0; i < 3; ++i)
-    requests.push_back({&worlds.emplace_back(engine, i, kSampling), reading(i)});
+  std::vector<StepRequest> requests(3);
+  for (size_t i = 0; i < requests.size(); ++i) {
+    requests[i] = {&worlds.emplace_back(engine, i, kSampling), reading(i)};
+  }
   for (int frame = 0; frame < 3; ++frame) {
     std::vector<Step> steps(worlds.size());
     engine.step(requests, [&](size_t i, const FrameView& view) { steps[i].take(view); });
