@@ -76,9 +76,10 @@ Node DocumentBuilder::make(Node::Kind kind, std::string text, int line) {
 
 void DocumentBuilder::spend(const Node& node) {
   text_bytes_ += node.key_.size() + node.text_.size();
-  if (++values_ > kMaxDocumentValues || text_bytes_ > kMaxDocumentText) {
-    fail(0, fmt::format("holds more than the limit of {} values or {} MiB of text{}",
-                        kMaxDocumentValues, kMaxDocumentText / kMiB,
+  const size_t most = syntax_ == Syntax::kYaml ? kMaxYamlValues : kMaxJsonValues;
+  if (++values_ > most || text_bytes_ > kMaxDocumentText) {
+    fail(0, fmt::format("holds more than the limit of {} values or {} MiB of text{}", most,
+                        kMaxDocumentText / kMiB,
                         syntax_ == Syntax::kYaml ? ", with aliases expanded" : ""));
   }
 }

@@ -10,8 +10,9 @@ constexpr size_t kMiB = size_t{1} << 20;
 
 constexpr size_t kMaxYamlBytes = 2 * kMiB;  // which yaml-cpp reads in well under a second
 constexpr size_t kMaxDocumentDepth = 64;
-constexpr size_t kMaxDocumentValues = 400'000;  // with aliases expanded
-constexpr size_t kMaxDocumentText = 32 * kMiB;  // likewise
+constexpr size_t kMaxYamlValues = 200'000;  // with aliases expanded
+constexpr size_t kMaxJsonValues = 400'000;
+constexpr size_t kMaxDocumentText = 32 * kMiB;  // with aliases expanded
 constexpr size_t kMaxUnknownKeys = 100;         // in one map
 
 constexpr size_t kMaxActionFileBytes = 16 * kMiB;  // as text

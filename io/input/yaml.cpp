@@ -71,7 +71,7 @@ class YamlEvents final : public YAML::EventHandler {
 };
 
 [[noreturn]] void fail_too_many(const DocumentBuilder& builder) {
-  builder.fail(0, fmt::format("holds more than the limit of {} values", kMaxDocumentValues));
+  builder.fail(0, fmt::format("holds more than the limit of {} values", kMaxYamlValues));
 }
 
 // One for a line's dash and two for each key. yaml-cpp would take a second to count as far as the
@@ -107,7 +107,7 @@ class GuardedText final : public std::streambuf {
       if (std::string_view(",:[{?&*!#").find(c) != std::string_view::npos) ++marks_;
       if (c == '"' || c == '\'') ++quotes_;
     }
-    if (std::max(marks_, quotes_ / 2) > kMaxDocumentValues) fail_too_many(builder_);
+    if (std::max(marks_, quotes_ / 2) > kMaxYamlValues) fail_too_many(builder_);
     setg(piece_.data(), piece_.data(), piece_.data() + piece_.size());
     return traits_type::to_int_type(piece_.front());
   }
@@ -136,7 +136,7 @@ Node read_yaml(const std::filesystem::path& path) {
 
 Node parse_yaml(std::string_view text, const std::string& source) {
   DocumentBuilder builder(source, DocumentBuilder::Syntax::kYaml);
-  if (evident_values(text) > kMaxDocumentValues) fail_too_many(builder);
+  if (evident_values(text) > kMaxYamlValues) fail_too_many(builder);
   // yaml-cpp overlooks an unclosed quote if the text ends in a line break.
   GuardedText guarded(text.substr(0, text.find_last_not_of(" \t\n") + 1), builder);
   std::istream stream(&guarded);
