@@ -9,6 +9,7 @@
 #include <numbers>
 
 #include "core/error.h"
+#include "core/spec_checks.h"
 
 namespace worldgen::waypoint {
 namespace {
@@ -24,11 +25,6 @@ std::vector<double> rounded_table(int size, const Formula& formula) {
   std::vector<double> table(static_cast<size_t>(size));
   for (int i = 0; i < size; ++i) table[static_cast<size_t>(i)] = rounded_to_bf16(formula(i));
   return table;
-}
-
-void check_multiple(const char* name, int value, const char* of, int divisor) {
-  if (value % divisor == 0) return;
-  throw InputError(fmt::format("{} ({}) must be a multiple of {} ({})", name, value, of, divisor));
 }
 
 }  // namespace
