@@ -26,7 +26,7 @@ class InputLatch {
 
  private:
   const Setup& setup_;
-  Input held_;                // the newest, without its movement
+  Input held_;                // the newest; take() replaces its movement
   std::optional<Input> tap_;  // what was pressed since the last step
   Controls movement_;         // since the last step
 };
