@@ -61,6 +61,19 @@ void collect_npy(const fs::path& path, ActionScript& actions) {
   }
 }
 
+// Text that fails as a script may be something else, below a line that hides what it is.
+void refuse_if_wrapped(std::string_view text, ActionScript& actions) {
+  for (size_t number = 1; number <= kMaxTitleLines + 1 && !text.empty(); ++number) {
+    const std::string_view line = text.substr(0, text.find('\n'));
+    text.remove_prefix(std::min(line.size() + 1, text.size()));
+    actions.move_to(":", number);
+    if (trim(line).starts_with("```")) actions.fail("remove the Markdown fence, the ``` lines");
+    if (is_json(line)) {
+      actions.fail("this looks like JSON, which takes no comment or title; remove the lines above");
+    }
+  }
+}
+
 void collect_text(const fs::path& path, const ActionSpace& space, ActionScript& actions) {
   const std::string source = path.string();
   std::string text = read_bytes(path, kMaxActionFileBytes);
@@ -82,7 +95,13 @@ void collect_text(const fs::path& path, const ActionSpace& space, ActionScript& 
         actions.move_to(":", line);
         actions.add_cell(cell);
       });
-  if (!is_table) actions.add_lines(text, true);
+  if (is_table) return;
+  try {
+    actions.add_lines(text, true);
+  } catch (const InputError&) {
+    refuse_if_wrapped(text, actions);
+    throw;
+  }
 }
 
 bool looks_like_path(std::string_view text) {

@@ -121,6 +121,7 @@ class GuardedText final : public std::streambuf {
 // The likely cause, which yaml-cpp's own words do not name.
 std::string_view hint(std::string_view text) {
   const std::string_view first_line = trim(text).substr(0, trim(text).find('\n'));
+  if (first_line.starts_with("```")) return "; remove the Markdown fence, the ``` lines";
   if (first_line.find_first_of(":#[{") == std::string_view::npos &&
       first_line.find_first_of("-%") != 0) {
     return "; start a title with '#'";

@@ -74,6 +74,7 @@ TEST_CASE("YAML and JSON: faults and limits are named") {
                                 {"a: 1\nb: 2\nA: 3", "f:3: the key 'A' appears twice"},
                                 {"a: \"open\nb: 1\n", "not valid YAML"},
                                 {"a:\n\tb: 1", "not tabs"},
+                                {"```yaml\na: 1\n```\n", "remove the Markdown fence"},
                                 {"a: 1\n---\nb: 2", "f:3: a second YAML document"},
                                 {",", "f:"}}) {
     check_refused([&] { parse_yaml(test.first, "f"); }, test.second);
@@ -144,6 +145,18 @@ TEST_CASE("actions: nothing doubtful passes") {
                                 {bytes_of(fixture("bytes.npy")), "has the shape [1, 2, 3, 3]"}}) {
     check_refused([&] { read_actions(written(folder / "a", test.first), kPong); }, test.second);
   }
+}
+
+TEST_CASE("actions: a comment or fence that hides JSON is named") {
+  const Folder folder;
+  for (const auto& test : Cases{{"// Pong\n[1, 2]", "a:2: this looks like JSON"},
+                                {"# Pong\n\n{\"actions\": [1]}", "a:3: this looks like JSON"},
+                                {"```json\n[1, 2]\n```\n", "a:1: remove the Markdown fence"},
+                                {"Moves:\n```\nup\n```\n", "a:2: remove the Markdown fence"},
+                                {"// Pong\nup", "Start a title with '#'"}}) {
+    check_refused([&] { read_actions(written(folder / "a", test.first), kPong); }, test.second);
+  }
+  CHECK(digits(read_actions(written(folder / "a", "// Pong\n[run]\naction\n2"), kPong)) == "2");
 }
 
 TEST_CASE("config: our sections are read, and written back the same") {
