@@ -35,6 +35,7 @@ class ByteSource {
       : file_(path), context_(libav::callback_io(this, false, read, nullptr, seek)) {}
 
   AVIOContext* context() const { return context_.get(); }
+  size_t size() const { return file_.bytes().size(); }
 
  private:
   static int read(void* opaque, uint8_t* out, int size) {
@@ -176,7 +177,8 @@ class VideoReader final : public PromptReader {
       av_packet_unref(packet_.get());
       const int status = av_read_frame(format_.get(), packet_.get());
       if (status == AVERROR_EOF) {
-        check_complete();
+        check_index();
+        check_duration();
         return check(avcodec_send_packet(decoder_.get(), nullptr));
       }
       check(status);
@@ -193,8 +195,20 @@ class VideoReader final : public PromptReader {
               : avcodec_send_packet(decoder_.get(), packet_.get()));
   }
 
+  // An MP4 that is cut off between frames, or within its sound, just ends. Its index goes on.
+  void check_index() const {
+    if (av_match_name("mov", format_->iformat->name) == 0) return;
+    AVStream* stream = format_->streams[stream_->index];
+    size_t needed = 0;
+    for (int index = 0; index < avformat_index_get_entries_count(stream); ++index) {
+      const AVIndexEntry& entry = *avformat_index_get_entry(stream, index);
+      needed = std::max(needed, static_cast<size_t>(entry.pos) + static_cast<size_t>(entry.size));
+    }
+    if (needed > source_.size()) refuse_as_cut_off(path_, source_.size(), needed);
+  }
+
   // A cut-off Matroska file just ends, but its header has the full duration.
-  void check_complete() const {
+  void check_duration() const {
     if (av_match_name("matroska", format_->iformat->name) == 0) return;
     const double seconds = static_cast<double>(format_->duration) / AV_TIME_BASE;
     if (seconds > seconds_read_ + (lengths_known_ ? 0.1 : 2)) {

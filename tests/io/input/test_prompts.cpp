@@ -152,6 +152,21 @@ TEST_CASE("prompts: bad ones are named, and no other file is opened") {
   check_refused([&] { open_prompt(folder / "a.mkv", {2, 3, 8}); }, "8 channels");
 }
 
+TEST_CASE("prompts: an MP4 that is cut off between two frames is refused") {
+  const Folder folder;
+  render(folder / "a.mp4", {16, 16, 3}, 2, 20);
+  const std::string whole = bytes_of(folder / "a.mp4");
+  // Each H.264 unit follows its length, which is four bytes and big-endian.
+  size_t last = 0;
+  for (size_t at = whole.find("mdat") + 4; at < whole.size();) {
+    last = at;
+    std::string length = whole.substr(at, 4);
+    std::ranges::reverse(length);
+    at += 4 + little_endian(length);
+  }
+  check_refused([&] { read_all(written(folder / "p", whole.substr(0, last)), kSmall); }, "cut off");
+}
+
 TEST_CASE("prompts: after four true frames, the sample model draws the fifth at 45 dB") {
   const LoadedModel pong(read_config("configs/pong.yaml"));
   Engine engine(pong.model(), cpu::make_backend(pong.model()->program()));
