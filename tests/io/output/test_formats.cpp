@@ -205,6 +205,17 @@ TEST_CASE("a render that stops early leaves whole partial files") {
   CHECK(std::ranges::equal(last, frames[1]));
 }
 
+TEST_CASE("a private PNG stays private when it is replaced") {
+  const Folder folder;
+  const OutputSpec spec{folder / "a.png", {4, 6, 3}, 1, {}};
+  const std::filesystem::perms owner_only{0600};
+  std::ofstream(spec.path) << "old";
+  std::filesystem::permissions(spec.path, owner_only);
+  write(spec, random_frames(spec.shape, 1));
+  CHECK(folder.read("a.png").starts_with("\x89PNG"));
+  CHECK(std::filesystem::status(spec.path).permissions() == owner_only);
+}
+
 TEST_CASE("impossible outputs are refused before any frame") {
   const FrameShape rgb{32, 32, 3};
   CHECK_THROWS_AS(check_settings({"a.avi", rgb, 2, {}}), InputError);
