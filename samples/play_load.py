@@ -210,6 +210,8 @@ def main() -> int:
     options, server_options = parser.parse_known_args()
     if min(options.clients, options.seconds, options.processes) <= 0:
         parser.error("--clients, --seconds and --processes must be above 0")
+    if options.warm_up < 0:
+        parser.error("--warm-up must be 0 or more")
     if not os.access(options.program, os.X_OK):
         parser.error(f"{options.program} is not there; build it, or give --program")
 

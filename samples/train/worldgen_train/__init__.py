@@ -1,1 +1,1 @@
-"""The PyTorch side of worldgen: reference model, Pong game, judge and speed baselines."""
+"""The PyTorch side of worldgen: trainer, reference model, games, judges and speed baselines."""

@@ -18,6 +18,7 @@ from torch.nn import functional as nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from worldgen_train import dit
+from worldgen_train.command_line import exit_on_bad_input, positive
 from worldgen_train.positions import rotary_tables
 from worldgen_train.sampler import Sampler, schedule
 from worldgen_train.spec import Spec
@@ -130,12 +131,6 @@ def measure(spec: Spec, batch: int, device: str, seconds: float) -> dict[str, fl
     }
 
 
-def positive(text: str) -> int:
-    if not text.strip().isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1")
-    return int(text)
-
-
 def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", choices=("cpu", "cuda"), required=True)
     parser.add_argument(
@@ -153,14 +148,12 @@ def main() -> None:
     parser.add_argument("--config", type=Path, help="for the shape (default: the published dit)")
     add_options(parser)
     args = parser.parse_args()
-    try:
+    with exit_on_bad_input(parser):
         spec = Spec.read(args.config) if args.config else Spec()
         for batch in args.batch:
             for variant, ms in measure(spec, batch, args.device, args.seconds).items():
                 rate = 1000 * batch / ms
                 print(f"batch {batch} {variant}: {ms:.3f} ms, {rate:.1f} frames/s", flush=True)
-    except (OSError, ValueError) as error:
-        parser.exit(2, f"error: {error}\n")
 
 
 if __name__ == "__main__":

@@ -2,13 +2,13 @@
 
 import argparse
 import json
-import subprocess
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from worldgen_train import baseline
+from worldgen_train.command_line import exit_on_bad_input, run_worldgen
 from worldgen_train.spec import Spec
 
 REPORT_VERSION = 1
@@ -18,19 +18,14 @@ HEADING = "| Worlds | worldgen, frames/s | PyTorch, frames/s | Ratio |\n|---:|--
 def run_bench(args: argparse.Namespace) -> Any:
     settings = {
         "config": args.config,
-        "device": args.device,
         "batch": ",".join(map(str, args.batch)),
         "seconds": args.seconds,
         "steps": baseline.STEPS,
         "cfg": 1,
         "commit": "last-step",
     }
-    command = [args.worldgen, "bench", "--json", "--random-weights"]
-    command += [f"--{name}={value}" for name, value in settings.items()]
-    finished = subprocess.run(command, stdout=subprocess.PIPE, check=False)
-    if finished.returncode != 0:
-        raise ValueError(f"{args.worldgen} bench ended with status {finished.returncode}")
-    return json.loads(finished.stdout)
+    words = [f"--{name}={value}" for name, value in settings.items()]
+    return run_worldgen(args, "bench", "--random-weights", *words)
 
 
 def compare(args: argparse.Namespace) -> dict[str, Any]:
@@ -63,7 +58,7 @@ def main() -> None:
     baseline.add_options(parser)
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write a report")
     args = parser.parse_args()
-    try:
+    with exit_on_bad_input(parser):
         if args.json and (args.json.is_dir() or not args.json.parent.is_dir()):
             raise ValueError(f"{args.json}: --json needs a file name in an existing folder")
         report = compare(args)
@@ -71,8 +66,6 @@ def main() -> None:
             partial = args.json.with_name(args.json.name + ".partial")
             partial.write_text(json.dumps(report, indent=2) + "\n")
             partial.replace(args.json)
-    except (OSError, ValueError) as error:
-        parser.exit(2, f"error: {error}\n")
 
 
 if __name__ == "__main__":

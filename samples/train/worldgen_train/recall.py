@@ -3,7 +3,6 @@
 import argparse
 import json
 import random
-import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -14,7 +13,12 @@ import torch
 from torch import Tensor
 
 from worldgen_train import room
-from worldgen_train.baseline import positive
+from worldgen_train.command_line import (
+    add_worldgen_options,
+    exit_on_bad_input,
+    positive,
+    run_worldgen,
+)
 from worldgen_train.files import write_gif
 from worldgen_train.spec import Spec
 
@@ -111,11 +115,9 @@ def render(
                 job |= {"prompt": f"{index}-prompt.npy", "prompt-actions": ",".join(script[:given])}
             jobs.append(job)
         (folder / "jobs.yaml").write_text(json.dumps({"jobs": jobs}))
-        command = [args.worldgen, "batch", str(folder / "jobs.yaml"), "--quiet"]
-        command += [f"--config={config}", f"--device={args.device}"]
-        command += [f"--steps={args.steps}"] if args.steps else []
-        if status := subprocess.run(command, check=False).returncode:
-            raise ValueError(f"{args.worldgen} batch ended with status {status}")
+        words = ["batch", str(folder / "jobs.yaml"), "--quiet", f"--config={config}"]
+        words += [f"--steps={args.steps}"] if args.steps else []
+        run_worldgen(args, *words)
         for index in range(len(episodes)):
             parts = [f"{index}-prompt.npy"] * bool(given) + [f"{index}.npy"]
             frames = np.concatenate([np.load(folder / part) for part in parts])
@@ -156,12 +158,9 @@ def main() -> None:
     add("--gif", type=Path, help="instead of scoring, show one episode of each model side by side")
     add("--seed", type=int, default=0, help="of the first episode")
     add("--steps", type=positive, help="of denoising (default: the config's)")
-    add("--worldgen", default="build/worldgen", help="default %(default)s")
-    add("--device", default="auto", help="worldgen's (default %(default)s)")
-    try:
+    add_worldgen_options(parser)
+    with exit_on_bad_input(parser):
         run(parser.parse_args())
-    except (OSError, ValueError) as error:
-        parser.exit(2, f"error: {error}\n")
 
 
 if __name__ == "__main__":

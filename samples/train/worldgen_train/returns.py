@@ -2,14 +2,18 @@
 
 import argparse
 import json
-import subprocess
 import tempfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from worldgen_train.baseline import positive
+from worldgen_train.command_line import (
+    add_worldgen_options,
+    exit_on_bad_input,
+    positive,
+    run_worldgen,
+)
 from worldgen_train.judge import Array, find_ball, find_paddle, read_frames
 
 SIDE = 25.0  # a ball past this x is on the player's side; the paddle meets it at 27.5
@@ -42,14 +46,7 @@ def count_returns(frames: Array) -> tuple[int, int]:
 
 
 def worldgen(args: argparse.Namespace, *words: str) -> dict[str, Any]:
-    """The summary of one run."""
-    command = [args.worldgen, *words, "--json", "--quiet"]
-    command += [f"--config={args.config}", f"--device={args.device}"]
-    result = subprocess.run(command, check=False, stdout=subprocess.PIPE)
-    if result.returncode:
-        raise ValueError(f"{args.worldgen} ended with status {result.returncode}")
-    summary: dict[str, Any] = json.loads(result.stdout)
-    return summary
+    return run_worldgen(args, *words, "--quiet", f"--config={args.config}")
 
 
 def player_keys(args: argparse.Namespace, player: str, seed: int) -> dict[str, str]:
@@ -113,12 +110,9 @@ def main() -> None:
     add("--frames", type=positive, default=1000, help="of each rollout (default %(default)s)")
     add("--timed-frames", type=positive, default=5000, help="of one world (default %(default)s)")
     add("--seed", type=int, default=0, help="of the first rollout")
-    add("--worldgen", default="build/worldgen", help="default %(default)s")
-    add("--device", default="auto", help="worldgen's (default %(default)s)")
-    try:
+    add_worldgen_options(parser)
+    with exit_on_bad_input(parser):
         run(parser.parse_args())
-    except (OSError, ValueError) as error:
-        parser.exit(2, f"error: {error}\n")
 
 
 if __name__ == "__main__":

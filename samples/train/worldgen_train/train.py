@@ -12,7 +12,8 @@ from typing import Any
 import torch
 import yaml
 
-from worldgen_train.baseline import keep_freed_memory, positive
+from worldgen_train.baseline import keep_freed_memory
+from worldgen_train.command_line import positive
 from worldgen_train.files import write_gif
 from worldgen_train.footage import Footage, read_recordings
 from worldgen_train.forcing import starting_weights
