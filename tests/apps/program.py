@@ -5,6 +5,7 @@ import os
 import resource
 import shutil
 import subprocess
+import sys
 import time
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,11 +18,13 @@ GOLDEN = ROOT / "tests/data/golden"
 PROGRAM = str(Path(os.environ.get("WORLDGEN", ROOT / "build/worldgen")).resolve())
 DEVICE = os.environ.get("WORLDGEN_DEVICE", "cpu")
 TINY = "--config ../model/config.yaml"  # 12x12x3, 4 actions, window 4
-TIMEOUT = 300
+SANITIZED = "WORLDGEN_SANITIZED" in os.environ
+TIMEOUT = 3000 if SANITIZED else 300  # seconds; only a hang should reach it
 
 needs_ffmpeg = pytest.mark.skipif(
     not (shutil.which("ffmpeg") and shutil.which("ffprobe")), reason="needs ffmpeg and ffprobe"
 )
+runs_pong = pytest.mark.skipif(SANITIZED, reason="takes minutes there")
 
 
 def command(words, *more):
@@ -37,6 +40,19 @@ def run(words, *more, status=0, **options):
     result.stderr = result.stderr.decode()
     assert result.returncode == status, result.stderr
     return result
+
+
+def call(*words, status=0, **options):
+    """For convert and inspect, which take no --device. Gives the result, or else the error."""
+    result = subprocess.run(
+        [PROGRAM, *map(str, words)], capture_output=True, text=True, timeout=TIMEOUT, **options
+    )
+    assert result.returncode == status, result.stderr
+    return result.stderr if status else result.stdout
+
+
+def inspect(path):
+    return json.loads(call("inspect", path, "--json"))
 
 
 def summary(words, *more, **options):
@@ -93,6 +109,21 @@ def contents(folder="."):
 
 def display(frames):
     return np.rint((np.clip(frames, -1, 1) / 2 + 0.5) * 255).astype(np.uint8)
+
+
+def error(actual, expected):
+    return np.linalg.norm(actual - expected) / np.linalg.norm(expected)
+
+
+def pong_scores(words, *more):
+    """The judge's scores of a rollout, by name. Its actions are left in actions.txt."""
+    run(f"-o pong.npy --save-actions actions.csv {words}", *more)
+    actions = np.genfromtxt("actions.csv", delimiter=",", names=True)["action"]
+    np.savetxt("actions.txt", actions, "%d")
+    judge = ROOT / "samples/train/worldgen_train/judge.py"
+    line = [sys.executable, judge, "pong.npy", "actions.txt"]
+    found = subprocess.check_output(line, text=True).split()
+    return dict(zip(found[::2], map(float, found[1::2]), strict=True))
 
 
 def probe(path):

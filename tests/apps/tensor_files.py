@@ -28,6 +28,14 @@ def read_tensors(path):
     return tensors
 
 
+def locate(path, name):
+    """A tensor's description, and the offset of its bytes in the file."""
+    data = Path(path).read_bytes()
+    (size,) = struct.unpack_from("<Q", data)
+    entry = json.loads(data[8 : 8 + size])[name]
+    return entry, 8 + size + entry["data_offsets"][0]
+
+
 def write_tensors(path, tensors):
     names = {np.dtype(code): name for name, code in TYPES.items()}
     header, end = {}, 0

@@ -190,24 +190,24 @@ def test_a_version_1_record_is_still_honoured():
 
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGTERM])
 def test_a_stopped_run_is_finished_by_the_next(stop):
-    frames = 4000 if DEVICE == "cpu" else 20_000  # long enough to be caught midway
-    long = {"output": ["out/long.npy", "out/long.mp4"], "frames": frames, "steps": 1, "scale": 2}
-    write_jobs(SWEEP, long, {"output": "out/last.npy"})
-    expected = from_scratch()
-    shutil.rmtree("out")
+    def write_with(frames):
+        long = {"output": ["out/long.npy", "out/long.mp4"], "steps": 1, "scale": 2}
+        write_jobs(SWEEP, {**long, "frames": frames}, {"output": "out/last.npy"})
 
     def midway():
-        return is_writing("out/long.npy") and len(report()) == 5
+        return is_writing("out/long.npy") and Path("jobs.report.jsonl").read_text().count("\n") == 5
 
+    write_with(100_000_000)  # so that it cannot end before the signal
     with running("batch jobs.yaml --batch 1", until=midway) as process:
         process.send_signal(stop)
         assert process.wait(TIMEOUT) == (143 if stop == signal.SIGTERM else -stop)
     assert not Path("out/long.npy").exists()
     if stop == signal.SIGTERM:
         assert [line["status"] for line in report()[5:]] == ["interrupted", "not_started"]
-        assert 0 < len(np.load("out/long.partial.npy")) < frames
+        assert len(np.load("out/long.partial.npy")) > 0
+    write_with(5)  # less than the stopped run left on disk
     assert statuses() == ["skipped"] * 5 + ["done"] * 2
-    assert contents("out") == expected
+    assert contents("out") == from_scratch()
 
 
 def test_a_run_that_ran_out_of_room_is_finished_by_the_next():

@@ -1,26 +1,12 @@
 """convert and inspect."""
 
-import json
 import resource
 import shutil
-import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
-from program import GOLDEN, PROGRAM, ROOT, TIMEOUT, contents, limited, run
-
-
-def call(*words, status=0, **options):
-    result = subprocess.run(
-        [PROGRAM, *map(str, words)], capture_output=True, text=True, timeout=TIMEOUT, **options
-    )
-    assert result.returncode == status, result.stderr
-    return result.stderr if status else result.stdout
-
-
-def inspect(path):
-    return json.loads(call("inspect", path, "--json"))
+from program import GOLDEN, ROOT, call, contents, inspect, limited, run
 
 
 @pytest.mark.parametrize("case", ["dit-guided-run-folder", "dforce-norm-first-video-rope"])

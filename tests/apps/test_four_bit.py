@@ -4,22 +4,31 @@ import json
 import os
 import signal
 import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-from program import DEVICE, PROGRAM, ROOT, TIMEOUT, contents, refused, run
+from program import (
+    DEVICE,
+    PROGRAM,
+    ROOT,
+    TIMEOUT,
+    call,
+    contents,
+    error,
+    inspect,
+    pong_scores,
+    refused,
+    run,
+    runs_pong,
+)
 from tensor_files import expanded, four_bit_layers, plainly_rounded, read_tensors, write_tensors
-from test_convert import call, inspect
 
 DATA = ROOT / "tests/data"
 FIXTURE = DATA / "input/converted-v2"
 PONG = ROOT / "configs/pong.yaml"
 TINY = "../model/config.yaml"
 CLOSE = 1e-4 if DEVICE == "cpu" else 3e-2
-
-runs_pong = pytest.mark.skipif("WORLDGEN_SANITIZED" in os.environ, reason="takes minutes there")
 
 
 def quantize(config, *more, folder="int4", steps=8):
@@ -30,10 +39,6 @@ def quantize(config, *more, folder="int4", steps=8):
 def render(config, words, *more):
     run(f"-o ../frames.npy {words} --config", config, *more)
     return np.load("../frames.npy")
-
-
-def error(actual, expected):
-    return np.linalg.norm(actual - expected) / np.linalg.norm(expected)
 
 
 def check_against_numpy(folder, group):
@@ -249,13 +254,8 @@ def test_pong_is_closer_than_with_plain_rounding():
 @pytest.mark.skipif("WORLDGEN_RELEASE" not in os.environ, reason="takes minutes; in --release only")
 def test_pong_keeps_its_scores():
     def scores(config):
-        rollouts = []
-        for seed in range(4):
-            run(f"--frames 500 --seed {seed} -o a.npy --save-actions a.csv --config", config)
-            np.savetxt("a.txt", np.genfromtxt("a.csv", delimiter=",", names=True)["action"], "%d")
-            judge = ROOT / "samples/train/worldgen_train/judge.py"
-            words = subprocess.check_output([sys.executable, judge, "a.npy", "a.txt"]).split()
-            rollouts.append([float(word) for word in words[1::2]])
+        runs = (pong_scores(f"--frames 500 --seed {seed} --config", config) for seed in range(4))
+        rollouts = [list(each.values()) for each in runs]
         print(config, "ball, motion, control:", np.mean(rollouts, axis=0))
         return np.mean(rollouts, axis=0)
 

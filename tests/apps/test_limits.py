@@ -1,6 +1,5 @@
 """Input past a limit is refused by name in under 200 MB. With -s, this prints what each took."""
 
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -8,7 +7,7 @@ from pathlib import Path
 import oversized as big
 import pytest
 from oversized import MIB, filled
-from program import ROOT, TIMEOUT, TINY, command
+from program import ROOT, SANITIZED, TIMEOUT, TINY, command
 
 # A child's peak starts at its parent's size, so a small process stands in between.
 MEASURE = """
@@ -119,4 +118,4 @@ def test_refusal(case):
     status, seconds, peak = map(float, result.stdout.split())
     print(f"{case}: {seconds:.2f} s of CPU, {peak / 1e6:.0f} MB")
     assert status == 2 and cause in result.stderr and len(result.stderr) < 500, result.stderr[:999]
-    assert peak < 200e6 or "WORLDGEN_SANITIZED" in os.environ
+    assert peak < 200e6 or SANITIZED

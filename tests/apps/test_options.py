@@ -2,25 +2,20 @@
 
 import json
 import shutil
-import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
-from program import DEVICE, PROGRAM, ROOT, TINY, refused, render, run, summary
+from program import DEVICE, ROOT, TINY, call, error, inspect, refused, render, run, summary
 
 ORACLE = ROOT / "tests/data/oracle"
 RETENTION = f"--config {ORACLE}/retention/config.yaml"
 
 
-def inspect(path):
-    return json.loads(subprocess.check_output([PROGRAM, "inspect", path, "--json"]))
-
-
 @pytest.mark.parametrize("name", ["retention", "retention-causal", "neox-sinks", "alibi"])
 def test_resuming_and_converting_keep_every_bit(name):
     config = ORACLE / name / "config.yaml"
-    subprocess.run([PROGRAM, "convert", "--config", config, "-o", "converted"], check=True)
+    call("convert", "--config", config, "-o", "converted")
     run(f"--config {config} --frames 20 --cfg 2 -o whole.npy")
     run(f"--config {config} --frames 9 --cfg 2 -o first.npy --save-state state")
     run("--config converted/config.yaml --frames 11 --resume state -o second.npy")
@@ -32,9 +27,9 @@ def test_resuming_and_converting_keep_every_bit(name):
 def test_a_version_2_state_still_resumes():
     run(f"{RETENTION} --frames 8 -o whole.npy")
     run(f"{RETENTION} --frames 2 -o rest.npy --resume {ROOT}/tests/data/input/retention-v2.state")
-    expected = np.load("whole.npy")[6:]
-    error = np.linalg.norm(np.load("rest.npy") - expected) / np.linalg.norm(expected)
-    assert error < (1e-4 if DEVICE == "cpu" else 3e-2)
+    assert error(np.load("rest.npy"), np.load("whole.npy")[6:]) < (
+        1e-4 if DEVICE == "cpu" else 3e-2
+    )
 
 
 def test_a_window_that_would_lose_sinks_or_memory_is_refused():

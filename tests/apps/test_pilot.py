@@ -7,9 +7,21 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from program import DEVICE, GOLDEN, ROOT, TINY, contents, display, refused, render, run, summary
+from program import (
+    DEVICE,
+    GOLDEN,
+    ROOT,
+    TINY,
+    contents,
+    display,
+    error,
+    inspect,
+    refused,
+    render,
+    run,
+    summary,
+)
 from server import FAST, WAYPOINT, replayed, serving
-from test_convert import inspect
 
 DATA = ROOT / "tests/data/pilot"  # it fits the tiny model, and plans 3 steps
 PILOT = "--pilot ../pilot/config.yaml"
@@ -100,8 +112,7 @@ def test_a_version_3_state_still_resumes():
     actions = [action for action, _ in choices("a.csv")]
     rest = render(f"--frames 5 {words} --window 2 --resume {DATA}/pilot-v3.state")
     assert [action for action, _ in choices("a.csv")] == actions[1:]
-    error = np.linalg.norm(rest - whole[1:]) / np.linalg.norm(whole[1:])
-    assert error < (1e-4 if DEVICE == "cpu" else 3e-2)
+    assert error(rest, whole[1:]) < (1e-4 if DEVICE == "cpu" else 3e-2)
 
 
 def test_jobs_give_the_frames_of_single_renders_and_follow_their_pilot():

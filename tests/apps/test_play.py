@@ -7,10 +7,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from program import TINY, decode, display, needs_ffmpeg, probe, render
+from program import ROOT, TINY, call, decode, display, needs_ffmpeg, probe, render
 from server import FAST, WAYPOINT, image_file, noise_image, replayed, serving
-from test_convert import call
-from test_waypoint import DATA, locate
+from tensor_files import locate
 
 
 def script(player):
@@ -148,7 +147,7 @@ def test_a_tap_between_two_steps_counts_once():
 
 
 def test_a_world_that_overflows_stops_and_can_be_rewound():
-    weights = Path(shutil.copytree(DATA, "waypoint")) / "model.safetensors"
+    weights = Path(shutil.copytree(ROOT / "tests/data/waypoint", "waypoint")) / "model.safetensors"
     entry, start = locate(weights, "ctrl_emb.mlp.fc1.weight")
     assert entry["dtype"] == "BF16"
     with weights.open("r+b") as file:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from program import ROOT, TIMEOUT, TINY, needs_ffmpeg, probe
+from program import ROOT, TIMEOUT, TINY, needs_ffmpeg, probe, runs_pong
 from server import WAYPOINT, image_file, noise_image, replayed, serving
 
 try:
@@ -24,10 +24,9 @@ pytestmark = pytest.mark.skipif(
     reason="needs Chromium, its driver and Selenium",
 )
 
-runs_pong = pytest.mark.skipif("WORLDGEN_SANITIZED" in os.environ, reason="takes minutes there")
-
 DESKTOP = {"width": 1280, "height": 800, "deviceScaleFactor": 1, "mobile": False}
 PHONE = {"width": 390, "height": 780, "deviceScaleFactor": 2, "mobile": True}
+MOST_UNSHOWN = 66  # pictures that the server may be ahead of the page
 
 # Keeps the canvas's pixels after each time that the page draws on it.
 WATCH_CANVAS = """
@@ -87,6 +86,10 @@ class Page:
     def play(self, frames):
         end = self.frame() + frames
         self.wait(lambda: self.frame() >= end)
+
+    def let_input_count(self):
+        """Plays until the page shows a frame that was made after all that it has sent so far."""
+        self.play(MOST_UNSHOWN + 1)
 
     def press(self, name, frame):
         self[name].click()
@@ -154,19 +157,25 @@ def test_the_up_key_lifts_the_paddle_and_the_bundle_replays_the_canvas(page):
         page.open(server, watch=True)
         assert page["keys"].text.split() == ["up", "↑", "W", "down", "↓", "S"]
         assert page["screen"].value_of_css_property("image-rendering") == "pixelated"
-        rows = []
-        for key in (Keys.ARROW_DOWN, Keys.ARROW_UP):
-            ActionChains(page.driver).key_down(key).perform()
-            page.play(30)
-            rows.append(cyan_row(page.drawn(-1)[0]))
-            ActionChains(page.driver).key_up(key).perform()
-        assert rows[1] < rows[0] - 10
         page.wait(lambda: "–" not in page["fps"].text + page["latency"].text)
         assert float(page["fps"].text) > 0 and float(page["latency"].text) > 0
 
+        # Single steps, so that the model gets the same actions however fast the machine is.
         page.pause()
-        page.bundle()
-        assert np.array_equal(replayed("worldgen-bundle.zip", ""), page.drawn(1))
+        page.press("reset", 0)
+        start = page.driver.execute_script("return drawn.length")
+        rows = []
+        for key, end in ((Keys.ARROW_DOWN, 30), (Keys.ARROW_UP, 60)):
+            ActionChains(page.driver).key_down(key).send_keys("." * 30).key_up(key).perform()
+            page.wait(lambda end=end: page.frame() == end)
+            rows.append(cyan_row(page.drawn(-1)[0]))
+        assert rows[1] < rows[0] - 10
+
+        page["pause"].click()
+        page.play(10)
+        page.pause()
+        assert page.bundle()[1].split()[:2] == ["3*30", "2*30"]
+        assert np.array_equal(replayed("worldgen-bundle.zip", ""), page.drawn(start))
 
 
 def check_buttons_suit_a_phone(page):
@@ -185,7 +194,7 @@ def test_the_pilot_switch(page):
         for text, checked in (("Pilot: on", "true"), ("Pilot: off", "false")):
             page.wait(lambda text=text: page["pilot"].text == text)
             assert page["pilot"].get_attribute("aria-checked") == checked
-            page.play(3)
+            page.let_input_count()
             page["pilot"].click()
         page.wait(lambda: page["pilot"].text == "Pilot: on")
         page.pause()
@@ -247,9 +256,9 @@ def test_a_phone_has_touch_buttons_and_names_stay_text(page):
         assert not page["pilot"].is_displayed()
         check_buttons_suit_a_phone(page)
         page.touch("touchStart", centre(buttons[name]))
-        page.play(12)
+        page.let_input_count()
         page.touch("touchEnd")
-        page.play(12)
+        page.let_input_count()
         assert [line.split("*")[0] for line in page.bundle()[1].split()] == ["0", "1", "0"]
 
         page.driver.switch_to.new_window("tab")

@@ -1,17 +1,17 @@
 """Who gets into `worldgen play`, its limits, and clients that misbehave."""
 
 import json
-import os
 import signal
 import socket
 import struct
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
 import pytest
-from program import DEVICE, PROGRAM, ROOT, TIMEOUT, TINY, command, refused
+from program import DEVICE, PROGRAM, ROOT, SANITIZED, TIMEOUT, TINY, command, refused
 from server import FAST, WAYPOINT, image_file, noise_image, serving, websocket
 
 
@@ -29,8 +29,20 @@ def handshake_status(server, query="", **options):
 
 
 def join_once_free(server):
+    deadline = time.monotonic() + TIMEOUT
     while json.loads(server.connect().recv())["type"] == "full":
         server.sockets.pop().shutdown()
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+@pytest.fixture
+def port():
+    """Bound but not listening: a server may take it, and the system gives it to nobody else."""
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        yield holder.getsockname()[1]
 
 
 def test_by_default_only_this_machines_own_page_gets_in():
@@ -100,14 +112,11 @@ def test_a_full_server_says_so_until_a_seat_is_free():
         second.watch(100)
 
 
-@pytest.mark.skipif("WORLDGEN_SANITIZED" not in os.environ, reason="takes 30 s; in --release only")
+@pytest.mark.skipif(not SANITIZED, reason="takes 30 s; in --release only")
 def test_a_silent_client_loses_its_seat():
     with serving(f"{TINY} --players 1") as server:
         server.join()
-        while json.loads(server.connect().recv())["type"] == "full":
-            server.sockets.pop().shutdown()
-            with pytest.raises(subprocess.TimeoutExpired):
-                server.process.wait(1)
+        join_once_free(server)
 
 
 def test_a_client_that_stops_showing_pictures_holds_up_only_itself():
@@ -201,17 +210,17 @@ def test_bad_uploads_are_explained_and_change_nothing():
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_tells_the_players_and_frees_the_port(number):
-    with serving() as server:
+def test_a_signal_tells_the_players_and_frees_the_port(number, port):
+    with serving(f"{FAST} --port {port}") as server:
         player = server.join()
         player.watch(5)
         player.acknowledges = False
         with socket.create_connection(("127.0.0.1", server.port)):  # one that says nothing
             server.stop(number)
         assert player.until("stopped")["text"] == "The server was stopped."
-    with serving(f"{FAST} --port {server.port}") as again:
-        assert again.port == server.port
-        assert "--port" in refused(f"play {TINY} --port {server.port}")
+    with serving(f"{FAST} --port {port}") as again:
+        assert again.port == port
+        assert "--port" in refused(f"play {TINY} --port {port}")
 
 
 def test_the_address_is_all_that_goes_to_standard_output():

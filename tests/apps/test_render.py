@@ -4,7 +4,6 @@ import resource
 import shutil
 import signal
 import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -13,16 +12,17 @@ from program import (
     DEVICE,
     GOLDEN,
     PROGRAM,
-    ROOT,
     TIMEOUT,
     TINY,
     command,
     contents,
     decode,
     display,
+    error,
     is_writing,
     limited,
     needs_ffmpeg,
+    pong_scores,
     probe,
     refused,
     render,
@@ -40,24 +40,16 @@ def test_golden_rollout(case, folder):
     run(f"--config config.yaml {words} -o", folder / "out.npy", cwd=GOLDEN / case)
     frames, golden = np.load("out.npy"), np.load(GOLDEN / case / "frames.npy")
     assert (frames.shape, frames.dtype) == (golden.shape, np.float32)
-    errors = [
-        np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in zip(frames, golden, strict=True)
-    ]
+    errors = list(map(error, frames, golden))
     if DEVICE != "cpu" and case == "pong":
         errors = errors[:1]  # a trained model's rollouts are chaotic; the judge covers the rest
     assert max(errors) <= (1e-4 if DEVICE == "cpu" else 3e-2)
 
 
 def test_the_default_model_plays_pong():
-    run("--frames 300 -o pong.npy --save-actions actions.csv")
-    np.savetxt(
-        "actions.txt", np.genfromtxt("actions.csv", delimiter=",", names=True)["action"], "%d"
-    )
+    scores = pong_scores("--frames 300")
     assert {2, 3} <= set(np.loadtxt("actions.txt"))
-    judge = ROOT / "samples/train/worldgen_train/judge.py"
-    words = subprocess.check_output([sys.executable, judge, "pong.npy", "actions.txt"]).split()
-    scores = dict(zip(words[::2], map(float, words[1::2]), strict=True))
-    assert set(scores) == {b"ball", b"motion", b"control"}
+    assert set(scores) == {"ball", "motion", "control"}
     assert min(scores.values()) >= 0.97, scores
 
 

@@ -2,11 +2,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from program import DEVICE, GOLDEN, TINY, display, refused, render, run, summary
-
-
-def error(frames, expected):
-    return np.linalg.norm(frames - expected) / np.linalg.norm(expected)
+from program import DEVICE, GOLDEN, TINY, display, error, refused, render, run, summary
 
 
 @pytest.mark.parametrize("settings", ["", "--seed 7 --steps 2 --cfg 2.5 --commit clean"])

@@ -3,13 +3,24 @@
 import json
 import re
 import shutil
-import struct
 from pathlib import Path
 
 import numpy as np
 import pytest
-from program import DEVICE, ROOT, contents, display, needs_ffmpeg, probe, refused, run, summary
-from test_convert import call, inspect
+from program import (
+    DEVICE,
+    ROOT,
+    call,
+    contents,
+    display,
+    inspect,
+    needs_ffmpeg,
+    probe,
+    refused,
+    run,
+    summary,
+)
+from tensor_files import locate
 
 DATA = ROOT / "tests/data/waypoint"
 LEVELS, CLOSE = (1, 1e-4) if DEVICE == "cpu" else (7, 6e-2)  # the second on a range of 2
@@ -20,14 +31,6 @@ VAE = "../waypoint/vae/diffusion_pytorch_model.safetensors"
 @pytest.fixture(autouse=True)
 def model(folder):
     shutil.copytree(DATA, folder.parent / "waypoint")
-
-
-def locate(path, name):
-    """A tensor's description, and the offset of its bytes in the file."""
-    data = Path(path).read_bytes()
-    (size,) = struct.unpack_from("<Q", data)
-    entry = json.loads(data[8 : 8 + size])[name]
-    return entry, 8 + size + entry["data_offsets"][0]
 
 
 def tensor(file, name):

@@ -58,7 +58,9 @@ def test_worldgen_agrees_with_pytorch_on_a_trained_model(train, words):
         assert np.linalg.norm(ours - theirs.numpy()) < 1e-4 * np.linalg.norm(theirs.numpy())
 
 
-def test_training_lowers_the_loss_and_writes_a_sample(train):
+def test_training_lowers_the_loss_and_writes_a_sample(train, monkeypatch):
+    # A line of the log is the mean since the line before, so the clock must not cut a run up.
+    monkeypatch.setattr("worldgen_train.loop.LOG_SECONDS", float("inf"))
     first = train("--recipe room -o short")
     later = train("--recipe room -o long --steps 150 --sample-frames 5")
     losses = [float(re.findall(r"loss ([\d.]+)", message)[-1]) for message in (first, later)]
