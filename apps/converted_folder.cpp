@@ -83,13 +83,25 @@ io::Metadata metadata_for(const TensorMap& weights) {
   return metadata;
 }
 
+void throw_if_stopped() {
+  if (const int signal = pending_signal()) {
+    throw Interrupted(signal, "interrupted; nothing was replaced");
+  }
+}
+
 }  // namespace
 
 ConvertedFolder::ConvertedFolder(fs::path folder, std::vector<fs::path> sources)
     : folder_(std::move(folder)), sources_(std::move(sources)) {
   check_both_replaceable();
-  const NewFolders folders(folder_);
-  const io::AtomicFile trial(weights_path());
+  // A signal must not leave the trial behind, but must stop the calibration that follows at once.
+  defer_stop_signals();
+  {
+    const NewFolders folders(folder_);
+    const io::AtomicFile trial(weights_path());
+  }
+  resume_stop_signals();
+  throw_if_stopped();
 }
 
 void ConvertedFolder::check_both_replaceable() const {
@@ -109,8 +121,7 @@ void ConvertedFolder::write(std::string_view config_text, const TensorMap& weigh
   // Both are on the disk before either takes its name.
   weights_file.sync();
   config_file.sync();
-  if (const int signal = pending_signal())
-    throw Interrupted(signal, "interrupted; nothing was replaced");
+  throw_if_stopped();
   weights_file.commit();
   config_file.commit();
 }

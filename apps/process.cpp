@@ -103,6 +103,8 @@ void handle_signals() {
 
 void defer_stop_signals() { deferring = true; }
 
+void resume_stop_signals() { deferring = false; }
+
 int pending_signal() { return first_signal; }
 
 }  // namespace worldgen::apps

@@ -41,6 +41,7 @@ void handle_signals();
 // From now on those three only set pending_signal(). One that comes two seconds or more after the
 // first still exits at once.
 void defer_stop_signals();
-int pending_signal();  // 0 if none
+void resume_stop_signals();  // later ones exit at once again
+int pending_signal();        // 0 if none
 
 }  // namespace worldgen::apps

@@ -30,7 +30,8 @@ runs_pong = pytest.mark.skipif(SANITIZED, reason="takes minutes there")
 def command(words, *more):
     """`words` is split at spaces; `more` is passed as it is."""
     line = [PROGRAM, *words.split(), *map(str, more)]
-    return line if "--device" in line else [*line, "--device", DEVICE]
+    needs_device = "--device" not in line and line[1:2] != ["convert"]
+    return [*line, "--device", DEVICE] if needs_device else line
 
 
 def run(words, *more, status=0, **options):

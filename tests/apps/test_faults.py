@@ -1,5 +1,6 @@
 """Bad weights, odd names and a failing machine, in each command that they concern."""
 
+import fcntl
 import json
 import os
 import resource
@@ -12,7 +13,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 from program import (
-    PROGRAM,
     ROOT,
     TIMEOUT,
     TINY,
@@ -38,11 +38,6 @@ NAMES = [
     "世界 мир",
     "a'\"$b",
 ]
-
-
-def line(*words):
-    """convert takes no --device."""
-    return [PROGRAM, *words] if words[0] == "convert" else command("", *words)
 
 
 def copy_waypoint():
@@ -150,8 +145,8 @@ def earlier_files(words):
     Path("j.yaml").write_text("jobs: [{output: [out/a.npy, out/a.mkv], save-state: out/a.state}]")
     if words == "convert":
         small = ROOT / "tests/data/input/converted-v1/config.yaml"
-        subprocess.run(line("convert", "--config", small, "-o", "out"), check=True)
-        return line("convert", *TINY.split(), "-o", "out")
+        subprocess.run(command("convert -o out --config", small), check=True)
+        return command(f"convert {TINY} -o out")
     run(f"{words} {TINY} --scale 1 --frames 1")
     return command(f"{words} {TINY} --scale 1 --frames 500")
 
@@ -199,7 +194,9 @@ def test_a_closed_pipe_fails_the_summary_but_not_the_files(words):
     before = contents("out")
     reader, writer = os.pipe()
     os.close(reader)
-    result = subprocess.run([*again, "--json"], stdout=writer, stderr=subprocess.PIPE, check=False)
+    result = subprocess.run(
+        [*again, "--json"], stdout=writer, stderr=subprocess.PIPE, timeout=TIMEOUT, check=False
+    )
     os.close(writer)
     assert result.returncode == 1 and b"standard output: cannot write: Broken pipe" in result.stderr
     assert contents("out").keys() == before.keys() and contents("out") != before
@@ -218,7 +215,7 @@ def test_an_output_never_takes_the_place_of_a_closed_stream(stream):
 def test_a_signal_while_loading_is_reported(words):
     Path("j.yaml").write_text("jobs: [{output: a.npy, frames: 1}]")
     os.mkfifo("config")
-    again = line(*words.split(), "--config", "config")
+    again = command(f"{words} --config config")
     with subprocess.Popen(again, stderr=subprocess.PIPE) as process, Path("config").open("w"):
         process.send_signal(signal.SIGINT)  # it has opened the pipe, and waits for text
         assert process.wait(TIMEOUT) == 130
@@ -226,17 +223,26 @@ def test_a_signal_while_loading_is_reported(words):
     assert sorted(os.listdir()) == ["config", "j.yaml"]
 
 
-def test_a_signal_during_convert_leaves_the_earlier_conversion():
+# convert opens the first to try the folder, before any long work, and the second only to write.
+@pytest.mark.parametrize("name", ["model.safetensors", "config.yaml"])
+def test_a_signal_during_convert_leaves_the_earlier_conversion(name):
+    """A lease holds the program where it opens a hidden file, until the signal is sent."""
     earlier_files("convert")
     before = contents()
-    again = line("convert", "-o", "out")
-    with subprocess.Popen(again, stderr=subprocess.PIPE) as process:
-        while len(os.listdir("out")) == 2 and process.poll() is None:
-            pass
-        process.send_signal(signal.SIGINT)
-        status = process.wait(TIMEOUT)
-        message = process.stderr.read()
-    assert sorted(os.listdir("out")) == ["config.yaml", "model.safetensors"]
-    if status != 0:  # or else the signal came when it was done
-        assert (status, message) == (130, b"worldgen: interrupted; nothing was replaced\n")
-        assert contents() == before
+    hidden = Path(f"out/.{name}.worldgen-tmp")
+    hidden.touch()
+    with hidden.open() as leased:
+        fcntl.fcntl(leased, fcntl.F_SETSIG, signal.SIGURG)  # the default, SIGIO, would end pytest
+        try:
+            fcntl.fcntl(leased, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+        except OSError:
+            pytest.skip("needs file leases")
+        with running(
+            "convert -o out",
+            lambda: fcntl.fcntl(leased, fcntl.F_GETLEASE) == fcntl.F_UNLCK,
+        ) as process:
+            process.send_signal(signal.SIGINT)
+            leased.close()
+            assert process.wait(TIMEOUT) == 130
+            assert process.stderr.read() == b"worldgen: interrupted; nothing was replaced\n"
+    assert contents() == before
