@@ -133,7 +133,7 @@ void check_memory(const Engine& engine, const Sampling& sampling, const BenchOpt
 
 // Plain rounding gives the shapes, and so the speed, of what convert writes.
 io::LoadedModel model_to_time(const io::Config& config, const BenchOptions& options, int threads) {
-  io::LoadedModel model(config, {options.model.weights, options.model.window, true});
+  io::LoadedModel model = load_model(config, options.model, /*random_if_unnamed=*/true);
   if (!options.quantize.int4) return model;
   cpu::ThreadPool pool(threads);
   return model.with_weights(quantize::round_weights(model.weights(), model.model()->program(),
@@ -143,12 +143,8 @@ io::LoadedModel model_to_time(const io::Config& config, const BenchOptions& opti
 }  // namespace
 
 void run_bench(const BenchOptions& options) {
-  if (options.random_weights && options.model.weights) {
-    throw InputError("--weights and --random-weights contradict each other; keep one");
-  }
-  io::Config config = load_config(options.model);
+  const io::Config config = load_config(options.model, options.random_weights);
   io::check_sampling_options(config, options.sampling);
-  if (options.random_weights) config.checkpoint.reset();
   const int threads = options.device.threads.value_or(static_cast<int>(cpu::usable_cores()));
   const io::LoadedModel model = model_to_time(config, options, threads);
   const Sampling sampling = choose_sampling(options.sampling, config.sampling);

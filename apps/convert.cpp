@@ -5,14 +5,12 @@
 #include <string>
 #include <vector>
 
-#include "apps/bundled.h"
 #include "apps/commands.h"
 #include "apps/console.h"
 #include "apps/converted_folder.h"
 #include "apps/json.h"
 #include "apps/model_setup.h"
 #include "core/cpu/host.h"
-#include "core/error.h"
 #include "core/pilot/decoder.h"
 #include "core/quantize/quantize.h"
 #include "core/stored_layers.h"
@@ -128,19 +126,12 @@ void report(const Conversion& conversion, const ConvertedFolder& folder,
 }  // namespace
 
 void run_convert(const ConvertOptions& options) {
-  if (options.random_weights && options.model.weights) {
-    throw InputError("--weights and --random-weights contradict each other; keep one");
-  }
-  io::Config config = load_config(options.model);
-  if (options.random_weights) config.checkpoint.reset();
-  const io::LoadedModel model = options.random_weights ? io::LoadedModel(config, {{}, {}, true})
-                                                       : load_model(config, options.model);
+  const io::Config config = load_config(options.model, options.random_weights);
+  const io::LoadedModel model = load_model(config, options.model, options.random_weights);
   std::vector<fs::path> sources = {config.path, model.weights_path().value_or(config.path)};
   std::optional<io::LoadedPilot> pilot;
   if (options.pilot) {
-    check_not_misnamed(*options.pilot);
-    pilot = io::load_pilot(io::read_pilot_config(*options.pilot));
-    for (const std::string& warning : pilot->config.warnings) warn(warning);
+    pilot = load_pilot(*options.pilot);
     sources.insert(sources.end(), {*options.pilot, pilot->weights_path});
   }
   const ConvertedFolder folder(options.folder, sources);

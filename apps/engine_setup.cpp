@@ -62,8 +62,9 @@ io::Config open_config(const ModelOptions& options) {
   return io::read_config(*options.config);
 }
 
-io::LoadedModel open_model(const io::Config& config, const ModelOptions& options) {
-  return io::LoadedModel(config, {.weights = options.weights, .window = options.window});
+io::LoadedModel open_model(const io::Config& config, const ModelOptions& options,
+                           bool random_if_unnamed) {
+  return io::LoadedModel(config, {options.weights, options.window, random_if_unnamed});
 }
 
 Sampling choose_sampling(const SamplingOptions& options, const io::SamplingSection& config) {

@@ -14,7 +14,8 @@ namespace worldgen::apps {
 
 // The given config, or else the bundled Pong. Both throw InputError.
 io::Config open_config(const ModelOptions& options);
-io::LoadedModel open_model(const io::Config& config, const ModelOptions& options);
+io::LoadedModel open_model(const io::Config& config, const ModelOptions& options,
+                           bool random_if_unnamed = false);
 
 // A flag beats the config, which beats the default.
 Sampling choose_sampling(const SamplingOptions& options, const io::SamplingSection& config);

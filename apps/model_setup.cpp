@@ -13,16 +13,28 @@
 
 namespace worldgen::apps {
 
-io::Config load_config(const ModelOptions& options) {
+io::Config load_config(const ModelOptions& options, bool random_weights) {
+  if (random_weights && options.weights) {
+    throw InputError("--weights and --random-weights contradict each other; keep one");
+  }
   io::Config config = open_config(options);
   for (const std::string& warning : config.warnings) warn(warning);
+  if (random_weights) config.checkpoint.reset();
   return config;
 }
 
-io::LoadedModel load_model(const io::Config& config, const ModelOptions& options) {
-  io::LoadedModel model = open_model(config, options);
+io::LoadedModel load_model(const io::Config& config, const ModelOptions& options,
+                           bool random_if_unnamed) {
+  io::LoadedModel model = open_model(config, options, random_if_unnamed);
   for (const std::string& warning : model.warnings()) warn(warning);
   return model;
+}
+
+io::LoadedPilot load_pilot(const std::filesystem::path& config_path) {
+  check_not_misnamed(config_path);
+  const io::PilotConfig config = io::read_pilot_config(config_path);
+  for (const std::string& warning : config.warnings) warn(warning);
+  return io::load_pilot(config);
 }
 
 std::shared_ptr<const io::LoadedPilot> load_pilot(const JobOptions& options, const Model& model) {
@@ -31,14 +43,11 @@ std::shared_ptr<const io::LoadedPilot> load_pilot(const JobOptions& options, con
       throw InputError("a temperature needs a pilot, whose choices it varies");
     return nullptr;
   }
-  check_not_misnamed(*options.pilot);
-  const io::PilotConfig config = io::read_pilot_config(*options.pilot);
-  for (const std::string& warning : config.warnings) warn(warning);
-  auto loaded = std::make_shared<io::LoadedPilot>(io::load_pilot(config));
+  auto loaded = std::make_shared<io::LoadedPilot>(load_pilot(*options.pilot));
   try {
     pilot::check_fit(*loaded->pilot, model);
   } catch (const InputError& error) {
-    io::refuse(config.path, error.what());
+    io::refuse(loaded->config.path, error.what());
   }
   return loaded;
 }

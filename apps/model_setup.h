@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <filesystem>
 #include <memory>
 
 #include "apps/engine_setup.h"
@@ -14,9 +15,11 @@
 // The program's side of engine_setup.h, which tells the user what it finds.
 namespace worldgen::apps {
 
-// These print their warnings.
-io::Config load_config(const ModelOptions& options);
-io::LoadedModel load_model(const io::Config& config, const ModelOptions& options);
+// These print their warnings. With `random_weights` the config names no checkpoint.
+io::Config load_config(const ModelOptions& options, bool random_weights = false);
+io::LoadedModel load_model(const io::Config& config, const ModelOptions& options,
+                           bool random_if_unnamed = false);
+io::LoadedPilot load_pilot(const std::filesystem::path& config_path);
 // Null if the options name none. Throws InputError, also for one that does not fit the model.
 std::shared_ptr<const io::LoadedPilot> load_pilot(const JobOptions& options, const Model& model);
 
