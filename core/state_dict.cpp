@@ -63,7 +63,7 @@ void check_state_dict(const std::vector<TensorLayout>& layout, const TensorMap& 
 
   for (const auto& [name, tensor] : weights) {
     if (!is_floating(tensor.dtype()) && !indices.contains(name)) {
-      throw InputError(fmt::format("tensor {} is {}; weights must be F32, F16 or BF16", name,
+      throw InputError(fmt::format("tensor {} is {}; weights must be F64, F32, F16 or BF16", name,
                                    dtype_name(tensor.dtype())));
     }
     if (is_floating(tensor.dtype()) && !all_finite(tensor)) {

@@ -16,7 +16,6 @@ class Node {
  public:
   enum class Kind { kNull, kScalar, kList, kMap };
 
-  Kind kind() const { return kind_; }
   bool is_null() const { return kind_ == Kind::kNull; }
   bool is_scalar() const { return kind_ == Kind::kScalar; }
   bool is_list() const { return kind_ == Kind::kList; }

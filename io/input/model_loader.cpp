@@ -114,6 +114,13 @@ std::optional<fs::path> find_checkpoint(const fs::path& config, const fs::path& 
   return std::nullopt;
 }
 
+std::string checkpoint_not_found(const fs::path& checkpoint) {
+  return fmt::format("the checkpoint '{}' {}", printable(checkpoint.string()),
+                     checkpoint.is_absolute()
+                         ? "does not exist"
+                         : "is neither beside the config nor in the working directory");
+}
+
 struct LoadedModel::Contents {
   std::shared_ptr<const ModelSection> section;
   std::optional<int> window;
@@ -144,12 +151,8 @@ LoadedModel::LoadedModel(const Config& config, const LoadOptions& options)
     loaded.weights = std::move(checkpoint.tensors);
     for_family([&](const auto& spec) { complete_weights(spec, config, loaded); });
   } else if (config.checkpoint) {
-    const std::string name = printable(config.checkpoint->string());
     refuse(config.path,
-           fmt::format("the checkpoint '{}' {}; give its path with --weights", name,
-                       config.checkpoint->is_absolute()
-                           ? "does not exist"
-                           : "is neither beside the config nor in the working directory"));
+           checkpoint_not_found(*config.checkpoint) + "; give its path with --weights");
   } else if (options.random_if_unnamed) {
     for_family([&](const auto& spec) { loaded.weights = made_up_weights(spec, config); });
   } else {

@@ -23,6 +23,7 @@ struct LoadOptions {
 std::optional<std::filesystem::path> find_checkpoint(const Config& config);
 std::optional<std::filesystem::path> find_checkpoint(const std::filesystem::path& config,
                                                      const std::filesystem::path& checkpoint);
+std::string checkpoint_not_found(const std::filesystem::path& checkpoint);  // the message
 
 // A model with what its files say about it. Copies share everything; any thread may use them.
 class LoadedModel {

@@ -130,9 +130,9 @@ ModelSection read_model_section(const Node& section, std::vector<std::string>& w
   return {spec};
 }
 
-std::vector<std::pair<std::string, std::string>> model_entries(const ModelSection& section) {
-  if (const auto* other = std::get_if<waypoint::Spec>(&section.spec)) return spec_entries(*other);
-  const auto& spec = std::get<Spec>(section.spec);
+namespace {
+
+Entries spec_entries(const Spec& spec) {
   Entries entries;
   entries.emplace_back("model_id", kGenerations.at(static_cast<size_t>(spec.generation)));
   for (const SizeKey& key : kSizeKeys)
@@ -144,16 +144,23 @@ std::vector<std::pair<std::string, std::string>> model_entries(const ModelSectio
   return entries;
 }
 
-std::string describe_model(const Config& config) {
-  if (const auto* other = std::get_if<waypoint::Spec>(&config.model->spec))
-    return describe_spec(*other);
-  const auto& spec = std::get<Spec>(config.model->spec);
+std::string describe_spec(const Spec& spec) {
   std::string text = fmt::format("{}, {}x{}x{}, patch {}, width {}, {} heads, {} blocks, window {}",
                                  kGenerations.at(static_cast<size_t>(spec.generation)), spec.width,
                                  spec.height, spec.in_channels, spec.patch_size, spec.d_model,
                                  spec.n_heads, spec.n_blocks, spec.n_window);
   for (const auto& [key, value] : option_entries(spec)) text += fmt::format(", {} {}", key, value);
   return text;
+}
+
+}  // namespace
+
+std::vector<std::pair<std::string, std::string>> model_entries(const ModelSection& section) {
+  return std::visit([](const auto& spec) { return spec_entries(spec); }, section.spec);
+}
+
+std::string describe_model(const Config& config) {
+  return std::visit([](const auto& spec) { return describe_spec(spec); }, config.model->spec);
 }
 
 }  // namespace worldgen::io

@@ -150,16 +150,10 @@ std::string pilot_fingerprint(const PilotConfig& config, const TensorMap& weight
   return content_hash({weights, {entries.begin(), entries.end()}});
 }
 
-LoadedPilot load_pilot(const PilotConfig& config, const std::optional<fs::path>& weights) {
-  if (!weights && !config.checkpoint) {
-    refuse(config.path, "names no checkpoint; set pilot.checkpoint");
-  }
-  const auto path = weights ? weights : find_checkpoint(config.path, *config.checkpoint);
-  if (!path) {
-    refuse(config.path, fmt::format("the checkpoint '{}' is neither beside the config nor in the "
-                                    "working directory",
-                                    printable(config.checkpoint.value_or("").string())));
-  }
+LoadedPilot load_pilot(const PilotConfig& config) {
+  if (!config.checkpoint) refuse(config.path, "names no checkpoint; set pilot.checkpoint");
+  const auto path = find_checkpoint(config.path, *config.checkpoint);
+  if (!path) refuse(config.path, checkpoint_not_found(*config.checkpoint));
   Checkpoint checkpoint = read_checkpoint(*path);
   LoadedPilot loaded = {config, checkpoint.path, std::move(checkpoint.tensors), {}, {}};
   try {

@@ -39,8 +39,7 @@ struct LoadedPilot {
 
 std::string pilot_fingerprint(const PilotConfig& config, const TensorMap& weights);
 
-// `weights` is in place of the config's checkpoint. Throws InputError.
-LoadedPilot load_pilot(const PilotConfig& config,
-                       const std::optional<std::filesystem::path>& weights = {});
+// Throws InputError.
+LoadedPilot load_pilot(const PilotConfig& config);
 
 }  // namespace worldgen::io

@@ -27,7 +27,6 @@ class AtomicFile {
   AtomicFile(const AtomicFile&) = delete;
   AtomicFile& operator=(const AtomicFile&) = delete;
 
-  const std::filesystem::path& destination() const { return destination_; }
   uint64_t size() const { return size_; }
 
   // These append.
