@@ -9,3 +9,8 @@ target_compile_options(worldgen_cpu PRIVATE -ffp-contract=off)
 target_link_libraries(worldgen_cpu PUBLIC worldgen_core PRIVATE PkgConfig::WORLDGEN_HIGHWAY Threads::Threads)
 # Clang calls libatomic for the thread pool's pairs.
 target_link_libraries(worldgen_cpu PRIVATE $<$<CXX_COMPILER_ID:Clang>:atomic>)
+# Tracking scopes keeps every vector in memory, which makes products ten times slower still.
+if(WORLDGEN_SANITIZE MATCHES address)
+  set_source_files_properties(kernels.cpp PROPERTIES
+                              COMPILE_OPTIONS -fno-sanitize-address-use-after-scope)
+endif()
