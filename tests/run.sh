@@ -71,7 +71,8 @@ stage_tsan() {
   configure tsan build-tsan
   build build-tsan backend_tests test_output worldgen
   sanitized build-tsan/backend_tests --quick --test-case='the pool*,*thread*,invariance: whole*'
-  PYTEST_ADDOPTS="-k '(test_batch or test_play) and not test_play_page'" \
+  # The test of the limit on open files renders 24,000 frames, about half an hour under TSan.
+  PYTEST_ADDOPTS="-k '(test_batch or test_play) and not (test_play_page or open_files)'" \
     sanitized "${ctest[@]}" build-tsan -R 'output|apps'
 }
 
