@@ -28,6 +28,7 @@ from program import (
     render,
     run,
     running,
+    runs_pong,
     summary,
 )
 
@@ -46,6 +47,7 @@ def test_golden_rollout(case, folder):
     assert max(errors) <= (1e-4 if DEVICE == "cpu" else 3e-2)
 
 
+@runs_pong
 def test_the_default_model_plays_pong():
     scores = pong_scores("--frames 300")
     assert {2, 3} <= set(np.loadtxt("actions.txt"))
@@ -258,7 +260,10 @@ def test_a_terminal_gets_a_bar():
     assert b" left\r\x1b[K[" in shown and b"frames/s" in shown
 
 
-def test_memory_does_not_grow_with_frames():
+def test_memory_does_not_grow_with_frames(monkeypatch):
+    # AddressSanitizer would hold on to 256 MB of freed memory.
+    monkeypatch.setenv("ASAN_OPTIONS", "quarantine_size_mb=0")
+
     def peak(frames):
         words = f"{TINY} --steps 1 --scale 2 -o a.npy -o a.mp4 -o a.gif --frames {frames}"
         return summary(words)["peak_memory_bytes"]
