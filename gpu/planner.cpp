@@ -8,6 +8,7 @@
 #include <map>
 #include <utility>
 
+#include "core/pilot/lane_step.h"
 #include "gpu/compiler.h"
 #include "gpu/exchange.h"
 #include "gpu/kernels/pilot.h"
@@ -147,17 +148,15 @@ class CudaPlanner final : public Planner {
   }
 
   Lane lane_at(int world, int position) const {
-    const int decoded = std::max(position - layout_.prefix() + 1, 0);
+    const LaneStep step = pilot_lane_step(layout_, position);
     const size_t table_row = static_cast<size_t>(position) * program_.head_size;
-    Lane lane{.cache = caches_.address(world),
-              .sin = sin_ + table_row,
-              .cos = cos_ + table_row,
-              .frame = position,
-              .rings = {ring_view(program_.rings.front(), position)},
-              .retention_slot = decoded % 2,
-              .continues_clip = position > 0 && decoded == 0};
-    if (decoded == 0) lane.rings[0].visible_slots = layout_.prefix();
-    return lane;
+    return {.cache = caches_.address(world),
+            .sin = sin_ + table_row,
+            .cos = cos_ + table_row,
+            .frame = step.frame,
+            .rings = {step.rings.front()},
+            .retention_slot = step.retention_slot,
+            .continues_clip = step.continues_clip};
   }
 
   // Lanes never change: all worlds' prefixes, and then all worlds' lanes for each later token.

@@ -6,6 +6,7 @@
 #include "core/cpu/footprint.h"
 #include "core/cpu/host.h"
 #include "core/cpu/stages.h"
+#include "core/pilot/lane_step.h"
 
 namespace worldgen::cpu {
 namespace {
@@ -74,11 +75,7 @@ class CpuPlanner : public Planner {
  private:
   // Returns the lane's input.
   float* place_lane(Lane& lane, int position) const {
-    const int prefix = layout_.prefix();
-    lane.step = {.frame = position,
-                 .rings = {RingView{position, std::max(prefix, position + 1)}},
-                 .continues_clip = position > 0 && position < prefix,
-                 .retention_slot = std::max(0, position + 1 - prefix) % 2};
+    lane.step = pilot_lane_step(layout_, position);
     return lane.buffers[program_.sample][0];
   }
 
