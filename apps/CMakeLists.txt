@@ -48,7 +48,8 @@ add_executable(worldgen
   ${page})
 worldgen_configure_target(worldgen)
 # CLI11 is slow to optimise and runs once.
-set_source_files_properties(main.cpp manual/manual.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(main.cpp manual/manual.cpp PROPERTIES
+  COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
 target_include_directories(worldgen SYSTEM PRIVATE ${BEAST_INCLUDE_DIR})
 target_link_libraries(worldgen PRIVATE
   worldgen_requests worldgen_quantize CLI11::CLI11 PkgConfig::WORLDGEN_XXHASH)

@@ -16,9 +16,24 @@ if(WORLDGEN_SANITIZE)
   add_compile_definitions(_GLIBCXX_ASSERTIONS)
 endif()
 
+# One precompiled header for all targets. ccache cannot store what is compiled with one.
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  file(CONFIGURE OUTPUT precompiled.cpp CONTENT "")
+  add_library(worldgen_precompiled OBJECT ${PROJECT_BINARY_DIR}/precompiled.cpp)
+  target_precompile_headers(worldgen_precompiled PRIVATE cmake/precompiled.h)
+  target_include_directories(worldgen_precompiled SYSTEM PRIVATE ${RANDOM123_INCLUDE_DIR})
+  target_link_libraries(worldgen_precompiled PRIVATE fmt::fmt)
+endif()
+
 # Include paths and warnings for one of our own targets. Tests keep warnings as warnings.
+# A target without fmt, or with floating-point options of its own, sets DISABLE_PRECOMPILE_HEADERS.
 function(worldgen_configure_target target)
   cmake_parse_arguments(ARG "TEST" "" "" ${ARGN})
+  if(TARGET worldgen_precompiled)
+    target_precompile_headers(${target} REUSE_FROM worldgen_precompiled)
+    # As the header was compiled; a program would get -fPIE.
+    target_compile_options(${target} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-fPIC>)
+  endif()
   target_include_directories(${target} PUBLIC ${PROJECT_SOURCE_DIR})
   target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow>")
   if(WORLDGEN_WERROR AND NOT ARG_TEST)

@@ -2,6 +2,7 @@ find_package(doctest REQUIRED)
 
 add_library(worldgen_test_main STATIC main.cpp)
 worldgen_configure_target(worldgen_test_main TEST)
+set_target_properties(worldgen_test_main PROPERTIES DISABLE_PRECOMPILE_HEADERS ON)
 target_link_libraries(worldgen_test_main PUBLIC doctest::doctest)
 
 # A doctest program, run from the repository's root so that data paths are relative to it.
