@@ -15,6 +15,7 @@ set(length "")
 if(WORLDGEN_SANITIZE)
   set(length --quick)
   set_property(SOURCE retention_twin.cpp twin.cpp APPEND PROPERTY COMPILE_OPTIONS -fno-sanitize=all)
+  set_property(SOURCE retention_twin.cpp twin.cpp PROPERTY SKIP_PRECOMPILE_HEADERS ON)
 endif()
 
 foreach(device cpu cuda)
