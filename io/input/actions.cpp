@@ -104,9 +104,11 @@ void collect_text(const fs::path& path, const ActionSpace& space, ActionScript& 
   }
 }
 
+// A slash beside a repeat count, as in "up*3/down", is a slip in a script.
 bool looks_like_path(std::string_view text) {
+  const auto has = [&](char mark) { return text.find(mark) != std::string_view::npos; };
   const std::string extension = lower_case(fs::path(text).extension().string());
-  return text.find('/') != std::string_view::npos ||
+  return (has('/') && !has('*')) ||
          (extension.size() > 1 && extension[1] >= 'a' && extension[1] <= 'z');
 }
 

@@ -120,6 +120,8 @@ TEST_CASE("actions: runs cost nothing, the last holds, and a file beats a script
   CHECK(digits(load_actions("up", kPong, folder / "")) == "3");
   CHECK(digits(load_actions(repeated("1,", 3000), kPong, folder / "")) == repeated("1", 3000));
   check_refused([&] { load_actions("moves.txt", kPong, folder / ""); }, "moves.txt: no such file");
+  check_refused([&] { load_actions("runs/best", kPong, folder / ""); }, "best: no such file");
+  check_refused([&] { load_actions("up*3,up/down", kPong, folder / ""); }, "action 'up/down'");
 }
 
 TEST_CASE("actions: nothing doubtful passes") {
