@@ -5,6 +5,7 @@
 #include <xxhash.h>
 #include <zip.h>
 
+#include <ctime>
 #include <limits>
 #include <memory>
 #include <stdexcept>
@@ -86,12 +87,17 @@ void check_zip(bool succeeded) {
 
 // `bytes` must outlive the archive.
 void add_member(zip_t* archive, const char* name, const std::string& bytes) {
-  constexpr time_t kYear2000 = 946'728'000;
   zip_source_t* source = zip_source_buffer(archive, bytes.data(), bytes.size(), 0);
   const zip_int64_t index = source == nullptr ? -1 : zip_file_add(archive, name, source, 0);
   if (index < 0) zip_source_free(source);
   check_zip(index >= 0);
-  zip_file_set_mtime(archive, static_cast<zip_uint64_t>(index), kYear2000, 0);
+  // A zip file holds local time, so this is noon on 1 January 2000 wherever we run.
+  std::tm noon{};
+  noon.tm_year = 100;
+  noon.tm_mday = 1;
+  noon.tm_hour = 12;
+  noon.tm_isdst = -1;
+  zip_file_set_mtime(archive, static_cast<zip_uint64_t>(index), std::mktime(&noon), 0);
 }
 
 }  // namespace

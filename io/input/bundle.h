@@ -33,7 +33,7 @@ struct Bundle {
 // The checksum of the frames before, which starts at 0, and one more frame.
 uint64_t extend_checksum(uint64_t checksum, std::span<const uint8_t> pixels);
 
-// A zip file. In one time zone, equal bundles give equal bytes.
+// A zip file. Equal bundles give equal bytes.
 std::string bundle_bytes(const Bundle& bundle);
 // Throws InputError for a damaged file or a newer version.
 Bundle read_bundle(const std::filesystem::path& path);

@@ -214,6 +214,16 @@ def test_play_and_the_bundle_go_on_without_a_recording(switched_off):
         assert np.array_equal(replayed(player.download("bundle.zip")), player.frames())
 
 
+def test_a_bundle_is_the_same_in_any_time_zone():
+    bundles = []
+    for zone in ("WEST+11", "EAST-13"):
+        with serving(env={**os.environ, "TZ": zone}) as server:
+            player = server.join_paused(seed="1")
+            player.step(2)
+            bundles.append(Path(player.download("bundle.zip")).read_bytes())
+    assert bundles[0] == bundles[1]
+
+
 def test_a_full_bundle_ends_early_and_still_replays():
     with serving() as server:
         player = server.join_paused()
