@@ -182,6 +182,7 @@ void describe_pilot(const fs::path& path, Description& out) {
   out.add("weights_found", found);
   if (!found) return;
   const io::LoadedPilot pilot = io::load_pilot(config);
+  for (const std::string& warning : pilot.warnings) warn(warning);
   out.add("fingerprint", pilot.fingerprint);
   out.add_totals(pilot.weights);
 }
@@ -196,6 +197,7 @@ void run_inspect(const InspectOptions& options) {
     if (io::kStateFormat.matches(checkpoint.metadata)) {
       describe_state(checkpoint.path, out);
     } else {
+      for (const std::string& warning : checkpoint.warnings) warn(warning);
       describe_checkpoint(checkpoint, out);
     }
   } else {

@@ -34,7 +34,9 @@ io::LoadedPilot load_pilot(const std::filesystem::path& config_path) {
   check_not_misnamed(config_path);
   const io::PilotConfig config = io::read_pilot_config(config_path);
   for (const std::string& warning : config.warnings) warn(warning);
-  return io::load_pilot(config);
+  io::LoadedPilot pilot = io::load_pilot(config);
+  for (const std::string& warning : pilot.warnings) warn(warning);
+  return pilot;
 }
 
 std::shared_ptr<const io::LoadedPilot> load_pilot(const JobOptions& options, const Model& model) {

@@ -93,6 +93,11 @@ Checkpoint read_checkpoint(const fs::path& path) {
     checkpoint.tensors = std::move(contents.tensors);
     checkpoint.metadata = std::move(contents.metadata);
     checkpoint.format = "safetensors";
+    if (contents.seems_unfinished) {
+      checkpoint.warnings.push_back(
+          printable(file.string()) +
+          ": seems cut off: it ends in zeros, as a download that stopped does; download it again");
+    }
   } else if (is_zip(mapped.bytes())) {
     checkpoint = read_torch_archive(file);
     checkpoint.format = "PyTorch zip";

@@ -14,7 +14,8 @@ struct Checkpoint {
   std::string format;          // "safetensors" or "PyTorch zip"
   TensorMap tensors;           // the state dict, without wrappers or prefixes
   Metadata metadata;
-  std::vector<std::string> skipped;  // keys that were not loaded, such as "optimizer"
+  std::vector<std::string> skipped;   // keys that were not loaded, such as "optimizer"
+  std::vector<std::string> warnings;  // whole lines, without "warning:"
 };
 
 // A safetensors file, a torch.save archive or a run folder. Throws InputError.

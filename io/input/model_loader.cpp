@@ -27,6 +27,10 @@ struct Loaded {
   TensorMap weights;
   std::shared_ptr<const Model> model;
   std::vector<std::string> warnings;
+
+  void add_warnings(const std::vector<std::string>& more) {
+    warnings.insert(warnings.end(), more.begin(), more.end());
+  }
 };
 
 // What the families do differently, as overloads on their specs.
@@ -66,9 +70,11 @@ void complete_weights(const waypoint::Spec& /*spec*/, const Config& config, Load
   for (const fs::path& beside : {loaded.weights_path.value(), config.path}) {
     const fs::path path = beside.parent_path() / kName;
     if (!fs::exists(path, ignored)) continue;
-    for (const auto& [name, tensor] : read_checkpoint(path).tensors) {
+    const Checkpoint autoencoder = read_checkpoint(path);
+    for (const auto& [name, tensor] : autoencoder.tensors) {
       loaded.weights.emplace(prefix + name, tensor);
     }
+    loaded.add_warnings(autoencoder.warnings);
     loaded.companion_paths.push_back(path);
     return;
   }
@@ -82,7 +88,7 @@ void build(const toy_wm::Spec& spec, std::optional<int> window, Loaded& loaded) 
 
 void build(const waypoint::Spec& spec, std::optional<int> /*window*/, Loaded& loaded) {
   loaded.model = waypoint::build_model(spec, loaded.weights);
-  loaded.warnings = waypoint::weight_warnings(spec, loaded.weights);
+  loaded.add_warnings(waypoint::weight_warnings(spec, loaded.weights));
 }
 
 ActionSpace checked_action_space(const Config& config, const Model& model) {
@@ -149,6 +155,7 @@ LoadedModel::LoadedModel(const Config& config, const LoadOptions& options)
     }
     loaded.weights_path = checkpoint.path;
     loaded.weights = std::move(checkpoint.tensors);
+    loaded.add_warnings(checkpoint.warnings);
     for_family([&](const auto& spec) { complete_weights(spec, config, loaded); });
   } else if (config.checkpoint) {
     refuse(config.path,
@@ -178,6 +185,7 @@ LoadedModel LoadedModel::with_weights(TensorMap weights) const {
   other.contents_->fingerprint = std::make_shared<Contents::Fingerprint>();
   Loaded& loaded = other.contents_->files;
   loaded.weights = std::move(weights);
+  loaded.warnings.clear();
   std::visit([&](const auto& spec) { build(spec, contents_->window, loaded); },
              contents_->section->spec);
   return other;

@@ -34,7 +34,8 @@ struct LoadedPilot {
   std::filesystem::path weights_path;
   TensorMap weights;
   std::shared_ptr<const Pilot> pilot;
-  std::string fingerprint;  // 32 hex digits from the shape and the weights
+  std::string fingerprint;            // 32 hex digits from the shape and the weights
+  std::vector<std::string> warnings;  // about the weights
 };
 
 std::string pilot_fingerprint(const PilotConfig& config, const TensorMap& weights);

@@ -59,6 +59,25 @@ Entry parse_entry(const Node& node) {
   return entry;
 }
 
+// Weights that are zero by design, such as an untrained layer or padding, fill whole rows.
+// `entries` are in order and cover `data`.
+bool breaks_off_into_zeros(std::string_view data, const std::vector<Entry>& entries) {
+  constexpr size_t kFewestZeros = size_t{64} << 10, kMostSearched = 64 * kMiB;
+  const size_t start = data.size() - std::min(data.size(), kMostSearched);
+  const size_t found = data.substr(start).find_last_not_of('\0');
+  if (found == std::string_view::npos) return data.size() >= kFewestZeros;
+  const size_t last = start + found;
+  if (data.size() - last <= kFewestZeros) return false;
+
+  const Entry& entry = *std::ranges::upper_bound(entries, last, {}, &Entry::end);
+  const size_t item_size = dtype_size(entry.dtype);
+  const size_t items = (entry.end - entry.begin) / item_size;
+  const auto rows = std::ranges::find_if(entry.shape, [](int64_t extent) { return extent > 1; });
+  const size_t row_items = rows == entry.shape.end() ? 1 : items / static_cast<size_t>(*rows);
+  const size_t items_present = (last - entry.begin) / item_size + 1;
+  return items_present % (row_items > 1 ? row_items : items) != 0;
+}
+
 }  // namespace
 
 bool looks_like_safetensors(std::string_view file_bytes) {
@@ -107,6 +126,7 @@ Safetensors read_safetensors(const std::filesystem::path& path) {
   if (bytes.size() > end) {
     refuse(path, fmt::format("is damaged: {} bytes follow its last tensor", bytes.size() - end));
   }
+  contents.seems_unfinished = breaks_off_into_zeros(bytes.substr(data_offset), entries);
   for (Entry& entry : entries) {
     contents.tensors[entry.name] = tensor_view(entry.dtype, std::move(entry.shape), file,
                                                bytes.data() + data_offset + entry.begin);

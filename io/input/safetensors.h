@@ -15,6 +15,9 @@ using Metadata = std::map<std::string, std::string, std::less<>>;
 struct Safetensors {
   TensorMap tensors;
   Metadata metadata;
+  // From reading: the data breaks off into zeros, as in a download that was given its full size in
+  // advance and then stopped. The format has no checksum that could make it certain.
+  bool seems_unfinished = false;
 };
 
 bool looks_like_safetensors(std::string_view file_bytes);

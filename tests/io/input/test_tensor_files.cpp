@@ -107,6 +107,21 @@ TEST_CASE("checkpoints: what is not one is named") {
   }
 }
 
+TEST_CASE("checkpoints: zeros that start within a row are taken for a download that stopped") {
+  const Folder folder;
+  const std::string header =
+      R"({"a":{"dtype":"F32","shape":[1,64,1024],"data_offsets":[0,262144]},)"
+      R"("b":{"dtype":"F32","shape":[32768],"data_offsets":[262144,393216]}})";
+  const auto warns = [&](size_t bytes_present) {
+    const std::string file =
+        with_header(header, bytes_present) + std::string(393'216 - bytes_present, '\0');
+    return !read_checkpoint(written(folder / "w", file)).warnings.empty();
+  };
+  for (const size_t stopped : {0U, 1U, 5000U, 262'140U, 300'000U}) CHECK(warns(stopped));
+  // Padding rows, an untrained tensor, a few zeros and none.
+  for (const size_t whole : {4096U, 262'144U, 390'000U, 393'216U}) CHECK(!warns(whole));
+}
+
 TEST_CASE("checkpoints: a damaged pickle is refused or read, and nothing else") {
   const std::string pickle = ZipArchive(fixture("protocol4.pt")).read("protocol4/data.pkl");
   std::mt19937 random(1);
