@@ -117,6 +117,16 @@ uint64_t little_endian(std::string_view bytes) {
   return value;
 }
 
+uint64_t big_endian(std::string_view bytes) {
+  uint64_t value = 0;
+  for (const char byte : bytes) value = value << 8 | static_cast<unsigned char>(byte);
+  return value;
+}
+
+std::string_view slice(std::string_view bytes, size_t offset, size_t size) {
+  return bytes.substr(std::min(offset, bytes.size()), size);
+}
+
 std::optional<size_t> checked_byte_count(const Shape& shape, size_t item_size) {
   constexpr size_t kAbsurd = size_t{1} << 60;
   size_t bytes = item_size;

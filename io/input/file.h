@@ -38,6 +38,10 @@ class MappedFile {
 
 // `bytes` is at most 8 long.
 uint64_t little_endian(std::string_view bytes);
+uint64_t big_endian(std::string_view bytes);
+
+// Empty past the end, so that a number there reads as zero.
+std::string_view slice(std::string_view bytes, size_t offset, size_t size);
 
 // Nothing if a dimension is negative or the product is absurd.
 std::optional<size_t> checked_byte_count(const Shape& shape, size_t item_size);

@@ -13,17 +13,6 @@ using namespace std::string_view_literals;
 constexpr std::string_view kPngMagic = "\x89PNG\r\n\x1A\n";
 constexpr std::string_view kJpegMagic = "\xFF\xD8\xFF";
 
-// Empty past the end, so that damaged metadata reads as zeros.
-std::string_view slice(std::string_view bytes, size_t offset, size_t size) {
-  return bytes.substr(std::min(offset, bytes.size()), size);
-}
-
-size_t big_endian(std::string_view bytes) {
-  size_t value = 0;
-  for (const char byte : bytes) value = value << 8 | static_cast<unsigned char>(byte);
-  return value;
-}
-
 // EXIF data is a TIFF file, whose first directory has the tag.
 Orientation exif_orientation(std::string_view tiff) {
   constexpr size_t kTag = 0x112, kEntrySize = 12;
@@ -104,6 +93,10 @@ ImageContainer scan_png(std::string_view bytes) {
 bool is_still_image(std::string_view file_bytes) {
   return file_bytes.starts_with(kJpegMagic) ||
          (file_bytes.starts_with(kPngMagic) && !has_chunk(file_bytes, "acTL"));
+}
+
+bool is_cut_off_png(std::string_view file_bytes) {
+  return file_bytes.starts_with(kPngMagic) && !has_chunk(file_bytes, "IEND");
 }
 
 ImageContainer scan_image(std::string_view file_bytes) {

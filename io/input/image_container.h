@@ -10,6 +10,8 @@ namespace worldgen::io {
 
 // A JPEG, or a PNG that is not animated.
 bool is_still_image(std::string_view file_bytes);
+// Animated or not.
+bool is_cut_off_png(std::string_view file_bytes);
 
 struct ImageContainer {
   Orientation orientation;

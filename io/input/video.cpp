@@ -16,6 +16,7 @@ extern "C" {
 #include "io/input/libav.h"
 #include "io/input/limits.h"
 #include "io/input/resize.h"
+#include "io/input/video_container.h"
 
 namespace worldgen::io {
 namespace {
@@ -35,7 +36,7 @@ class ByteSource {
       : file_(path), context_(libav::callback_io(this, false, read, nullptr, seek)) {}
 
   AVIOContext* context() const { return context_.get(); }
-  size_t size() const { return file_.bytes().size(); }
+  std::string_view bytes() const { return file_.bytes(); }
 
  private:
   static int read(void* opaque, uint8_t* out, int size) {
@@ -134,6 +135,7 @@ class VideoReader final : public PromptReader {
         av_match_list(kind->name, kFormats, ',') <= 0) {
       refuse(path_, "is not an image, a video or a .npy file that worldgen reads");
     }
+    if (ends_early(source_.bytes())) refuse(path_, "is cut off: it has no end; copy it again");
     AVFormatContext* format = allocated(avformat_alloc_context());
     format->pb = source_.context();
     format->io_open = [](AVFormatContext*, AVIOContext**, const char*, int, AVDictionary**) {
@@ -179,9 +181,11 @@ class VideoReader final : public PromptReader {
       if (status == AVERROR_EOF) {
         check_index();
         check_duration();
+        check_last_y4m_frame();
         return check(avcodec_send_packet(decoder_.get(), nullptr));
       }
       check(status);
+      bytes_read_ = packet_->pos + packet_->size;
       if (packet_->pts != AV_NOPTS_VALUE) {
         const double unit = av_q2d(format_->streams[packet_->stream_index]->time_base);
         const double end =
@@ -204,7 +208,7 @@ class VideoReader final : public PromptReader {
       const AVIndexEntry& entry = *avformat_index_get_entry(stream, index);
       needed = std::max(needed, static_cast<size_t>(entry.pos) + static_cast<size_t>(entry.size));
     }
-    if (needed > source_.size()) refuse_as_cut_off(path_, source_.size(), needed);
+    if (needed > source_.bytes().size()) refuse_as_cut_off(path_, source_.bytes().size(), needed);
   }
 
   // A cut-off Matroska file just ends, but its header has the full duration.
@@ -215,6 +219,13 @@ class VideoReader final : public PromptReader {
       refuse(path_, fmt::format("is cut off: it has {:.2f} s of its {:.2f} s; copy it again",
                                 seconds_read_, seconds));
     }
+  }
+
+  // libav drops a Y4M frame that is incomplete.
+  void check_last_y4m_frame() const {
+    if (av_match_name("yuv4mpegpipe", format_->iformat->name) == 0) return;
+    if (slice(source_.bytes(), static_cast<size_t>(bytes_read_), 1) != "F") return;
+    refuse(path_, "is cut off: its last frame is incomplete; copy it again");
   }
 
   // At its own size. Chroma is repeated, not interpolated, which keeps enlarged pixels apart.
@@ -259,6 +270,7 @@ class VideoReader final : public PromptReader {
   Owned<AVFrame> decoded_{allocated(av_frame_alloc())};
   Owned<AVFrame> rgba_{allocated(av_frame_alloc())};
   int64_t frames_ = 0;
+  int64_t bytes_read_ = 0;  // up to the end of the last packet
   double seconds_read_ = 0;
   bool lengths_known_ = true;  // of all packets so far
 };

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from program import (
+    PROGRAM,
     ROOT,
     TIMEOUT,
     TINY,
@@ -20,7 +21,9 @@ from program import (
     contents,
     is_writing,
     limited,
+    needs_ffmpeg,
     refused,
+    render,
     run,
     running,
 )
@@ -104,6 +107,58 @@ def test_a_failed_download_is_recognised(file):
         path.write_bytes(content)
         message = refused("--config ../waypoint/config.yaml --frames 1")
         assert file in message and cause in message
+
+
+@pytest.mark.parametrize("name", ["pong", "pong-pilot"])
+def test_a_download_that_stopped_at_full_size_is_recognised(name):
+    weights = Path(f"samples/models/{name}.safetensors")
+    weights.parent.mkdir(parents=True)
+    whole = (ROOT / weights).read_bytes()
+    weights.write_bytes(whole[:100_001].ljust(len(whole), b"\0"))
+    config = shutil.copytree(ROOT / "configs", "configs") + f"/{name}.yaml"
+    option = "--config" if name == "pong" else "--config pong --pilot"
+    lines = [
+        command(f"{option} {config} --frames 1 --steps 1 -o a.npy"),
+        [PROGRAM, "inspect", config],
+        [PROGRAM, "inspect", weights],
+    ]
+    for line in lines:
+        result = subprocess.run(line, capture_output=True, text=True, timeout=TIMEOUT, check=False)
+        assert f"{weights.name}: seems cut off" in result.stderr
+
+
+def make_video(name, *options):
+    source = "-v error -f lavfi -i testsrc=size=64x48:rate=10:duration=2"
+    made = subprocess.run(
+        ["ffmpeg", *source.split(), *options, name], capture_output=True, check=True
+    )
+    return made.stdout if name == "-" else Path(name).read_bytes()
+
+
+@needs_ffmpeg
+@pytest.mark.parametrize("kind", ["avi", "wmv", "flv", "ogv", "gif", "apng", "y4m"])
+def test_a_cut_off_video_is_not_taken_for_a_short_one(kind):
+    codecs = {"avi": "mpeg4", "wmv": "mpeg4", "flv": "libx264", "ogv": "libvpx"}
+    options = ["-c:v", codecs[kind]] if kind in codecs else []
+    whole = make_video(f"a.{kind}", *options, *(["-pix_fmt", "yuv420p"] if kind == "y4m" else []))
+    words = f"{TINY} --frames 1 -o ../a.npy --prompt"
+    run(words, f"a.{kind}")
+    for percent in (43, 64, 91):
+        Path("cut").write_bytes(whole[: len(whole) * percent // 100])
+        assert "cut: is cut off" in refused(words, "cut")
+
+
+@needs_ffmpeg
+def test_a_video_with_a_loose_ending_is_whole():
+    gif = make_video("a.gif")
+    avi = make_video("a.avi", "-c:v", "mpeg4")
+    piped = [make_video("-", "-c:v", "mpeg4", "-f", kind) for kind in ("avi", "asf")]
+    alike = {"a.gif": [gif[:-1], gif + b"\r\n"], "a.avi": [avi + bytes(512), *piped]}
+    for clean, others in alike.items():
+        expected = render("--frames 1 --prompt", clean)
+        for content in others:
+            Path("loose").write_bytes(content)
+            assert np.array_equal(render("--frames 1 --prompt loose"), expected)
 
 
 @pytest.mark.parametrize("name", NAMES)

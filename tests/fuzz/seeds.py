@@ -36,6 +36,7 @@ def seeds() -> dict[str, list[bytes]]:
         "bundle": [*files(INPUT, "bundle-*.zip"), *members("bundle-*.zip", "bundle.json")],
         "checkpoint": [*files(INPUT, "*.pt"), *members("*.pt", "data.pkl")],
         "config": [*files(data, "**/config.yaml"), *files(Path("configs"), "*.yaml")],
+        "container": [*files(INPUT, "exif6.*")],
         "jobs": [*files(Path(), "samples/jobs.yaml", "tests/apps/*/jobs.yaml")],
         "npy": [*arrays, *(array[10:] for array in arrays)],
         "safetensors": [*tensors, *map(without_length, tensors)],

@@ -11,6 +11,7 @@ bool actions(std::string_view input);
 bool bundle(std::string_view input);
 bool checkpoint(std::string_view input);
 bool config(std::string_view input);
+bool container(std::string_view input);
 bool jobs(std::string_view input);
 bool message(std::string_view input);
 bool npy(std::string_view input);
