@@ -59,7 +59,9 @@ Rollout read_golden(const fs::path& folder) {
 
 // Written by samples/train's `oracle` module.
 Rollout read_oracle(const fs::path& path) {
-  const auto [tensors, settings] = io::read_safetensors(path);
+  const io::Safetensors oracle = io::read_safetensors(path);
+  const auto& tensors = oracle.tensors;
+  const auto& settings = oracle.metadata;
   const io::LoadedModel loaded(io::read_config(path.parent_path() / settings.at("config")),
                                {.weights = {}, .window = std::stoi(settings.at("window"))});
   std::vector<Action> actions;
