@@ -155,7 +155,7 @@ def test_a_video_with_a_loose_ending_is_whole():
     piped = [make_video("-", "-c:v", "mpeg4", "-f", kind) for kind in ("avi", "asf")]
     alike = {"a.gif": [gif[:-1], gif + b"\r\n"], "a.avi": [avi + bytes(512), *piped]}
     for clean, others in alike.items():
-        expected = render("--frames 1 --prompt", clean)
+        expected = render(f"--frames 1 --prompt {clean}")
         for content in others:
             Path("loose").write_bytes(content)
             assert np.array_equal(render("--frames 1 --prompt loose"), expected)
