@@ -4,6 +4,7 @@
 #include <exception>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "apps/options.h"
 #include "apps/process.h"
@@ -13,6 +14,7 @@ namespace worldgen::apps {
 
 void note(const ConsoleOptions& console, std::string_view text);  // unless quiet
 void warn(std::string_view text);
+void warn_each(const std::vector<std::string>& warnings);
 void print_error(std::string_view text);
 // Throws std::runtime_error if standard output does not take the line.
 void print_result(std::string_view line);

@@ -172,7 +172,7 @@ bool is_pilot(const fs::path& path) {
 
 void describe_pilot(const fs::path& path, Description& out) {
   const io::PilotConfig config = io::read_pilot_config(path);
-  for (const std::string& warning : config.warnings) warn(warning);
+  warn_each(config.warnings);
   out.add("kind", "pilot");
   out.add("model", io::describe_pilot(config));
   out.add("action_count", config.spec.actions.size());
@@ -182,7 +182,7 @@ void describe_pilot(const fs::path& path, Description& out) {
   out.add("weights_found", found);
   if (!found) return;
   const io::LoadedPilot pilot = io::load_pilot(config);
-  for (const std::string& warning : pilot.warnings) warn(warning);
+  warn_each(pilot.warnings);
   out.add("fingerprint", pilot.fingerprint);
   out.add_totals(pilot.weights);
 }
@@ -197,7 +197,7 @@ void run_inspect(const InspectOptions& options) {
     if (io::kStateFormat.matches(checkpoint.metadata)) {
       describe_state(checkpoint.path, out);
     } else {
-      for (const std::string& warning : checkpoint.warnings) warn(warning);
+      warn_each(checkpoint.warnings);
       describe_checkpoint(checkpoint, out);
     }
   } else {

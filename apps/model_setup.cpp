@@ -18,7 +18,7 @@ io::Config load_config(const ModelOptions& options, bool random_weights) {
     throw InputError("--weights and --random-weights contradict each other; keep one");
   }
   io::Config config = open_config(options);
-  for (const std::string& warning : config.warnings) warn(warning);
+  warn_each(config.warnings);
   if (random_weights) config.checkpoint.reset();
   return config;
 }
@@ -26,16 +26,16 @@ io::Config load_config(const ModelOptions& options, bool random_weights) {
 io::LoadedModel load_model(const io::Config& config, const ModelOptions& options,
                            bool random_if_unnamed) {
   io::LoadedModel model = open_model(config, options, random_if_unnamed);
-  for (const std::string& warning : model.warnings()) warn(warning);
+  warn_each(model.warnings());
   return model;
 }
 
 io::LoadedPilot load_pilot(const std::filesystem::path& config_path) {
   check_not_misnamed(config_path);
   const io::PilotConfig config = io::read_pilot_config(config_path);
-  for (const std::string& warning : config.warnings) warn(warning);
+  warn_each(config.warnings);
   io::LoadedPilot pilot = io::load_pilot(config);
-  for (const std::string& warning : pilot.warnings) warn(warning);
+  warn_each(pilot.warnings);
   return pilot;
 }
 

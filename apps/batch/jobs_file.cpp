@@ -51,9 +51,7 @@ Keys joined(Keys first, const Keys& second) {
   return first;
 }
 
-void warn_of_unknown(const io::Node& map, const Keys& known) {
-  for (const std::string& warning : map.unknown_keys(known)) warn(warning);
-}
+void warn_of_unknown(const io::Node& map, const Keys& known) { warn_each(map.unknown_keys(known)); }
 
 // Ignoring a known key that is in the wrong place would render something else than was meant.
 void refuse_misplaced(const io::Node& map, const Keys& keys, std::string_view advice) {

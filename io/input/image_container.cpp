@@ -83,7 +83,7 @@ ImageContainer scan_png(std::string_view bytes) {
   ImageContainer found;
   for_each_chunk(bytes, "eXIf", [&](auto exif) { found.orientation = exif_orientation(exif); });
   for_each_chunk(bytes, "IDAT", [&](auto data) { found.deflated += data; });
-  found.complete = has_chunk(bytes, "IEND");
+  found.complete = !is_cut_off_png(bytes);
   found.zlib_header = !has_chunk(bytes, "CgBI");
   return found;
 }

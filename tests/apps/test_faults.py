@@ -127,6 +127,17 @@ def test_a_download_that_stopped_at_full_size_is_recognised(name):
         assert f"{weights.name}: seems cut off" in result.stderr
 
 
+VIDEO_OPTIONS = {
+    "avi": "-c:v mpeg4",
+    "wmv": "-c:v mpeg4",
+    "flv": "-c:v libx264",
+    "ogv": "-c:v libvpx",
+    "gif": "",
+    "apng": "",
+    "y4m": "-pix_fmt yuv420p",
+}
+
+
 def make_video(name, *options):
     source = "-v error -f lavfi -i testsrc=size=64x48:rate=10:duration=2"
     made = subprocess.run(
@@ -136,11 +147,9 @@ def make_video(name, *options):
 
 
 @needs_ffmpeg
-@pytest.mark.parametrize("kind", ["avi", "wmv", "flv", "ogv", "gif", "apng", "y4m"])
+@pytest.mark.parametrize("kind", VIDEO_OPTIONS)
 def test_a_cut_off_video_is_not_taken_for_a_short_one(kind):
-    codecs = {"avi": "mpeg4", "wmv": "mpeg4", "flv": "libx264", "ogv": "libvpx"}
-    options = ["-c:v", codecs[kind]] if kind in codecs else []
-    whole = make_video(f"a.{kind}", *options, *(["-pix_fmt", "yuv420p"] if kind == "y4m" else []))
+    whole = make_video(f"a.{kind}", *VIDEO_OPTIONS[kind].split())
     words = f"{TINY} --frames 1 -o ../a.npy --prompt"
     run(words, f"a.{kind}")
     for percent in (43, 64, 91):
