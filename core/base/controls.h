@@ -38,7 +38,7 @@ class RawReading {
 struct Controls {
   uint32_t buttons[kMaxButtons / 32] = {};  // a bit for each Windows virtual-key code
   float mouse_x = 0, mouse_y = 0, scroll = 0;
-  RawReading raw = {};  // in place of all the above, for a model with a KeyMap
+  RawReading raw = {};  // in place of all the above, for a model with a KeyMap or an ActionRange
 
   void press(int button) { buttons[button / 32] |= 1U << button % 32; }
   bool held(int button) const { return (buttons[button / 32] >> button % 32 & 1U) != 0; }

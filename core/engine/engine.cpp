@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <stdexcept>
 #include <unordered_set>
 
@@ -41,6 +42,26 @@ std::vector<float> readings_of(const KeyMap& map, std::vector<float> known,
       known.insert(known.end(), reading.begin(), reading.end());
   }
   return known;
+}
+
+void check_vector(const Controls& controls, const ActionRange& range) {
+  const std::vector<float> numbers = range.numbers(controls);
+  if (controls != Controls{.raw = controls.raw} || std::ssize(numbers) != range.size() ||
+      !std::ranges::all_of(numbers, [](float number) { return std::isfinite(number); })) {
+    throw InputError(
+        fmt::format("this model's action is a vector of {} finite numbers", range.size()));
+  }
+}
+
+Outcome mean_outcome(std::span<const float> rows) {
+  double reward = 0, logit = 0;
+  for (size_t i = 0; i < rows.size(); i += 2) {
+    reward += rows[i];
+    logit += rows[i + 1];
+  }
+  const double tokens = static_cast<double>(rows.size()) / 2;
+  return {static_cast<float>(reward / tokens),
+          static_cast<float>(1 / (1 + std::exp(-logit / tokens)))};
 }
 
 }  // namespace
@@ -85,6 +106,8 @@ void Engine::check(const Action& action) const {
                                  model_->action_count() - 1));
   }
   if (action.controls == Controls{}) return;
+  if (const ActionRange* range = model_->action_range())
+    return check_vector(action.controls, *range);
   if (!model_->takes_controls()) throw InputError("this model takes no keyboard or mouse");
   for (int button = model_->button_count(); button < kMaxButtons; ++button) {
     if (action.controls.held(button)) {
@@ -97,8 +120,8 @@ void Engine::check(const Action& action) const {
 void Engine::check(std::span<const StepRequest> requests) const {
   const size_t samples = model_->chunk_size() * model_->sample_shape().size();
   const size_t video = model_->frames_per_step() * model_->frame_shape().size();
-  const auto fits = [](const auto& buffer, size_t size) {
-    return buffer.empty() || buffer.size() == size;
+  const auto fits = [](const auto& buffer, size_t size, size_t or_size = 0) {
+    return buffer.empty() || buffer.size() == size || buffer.size() == or_size;
   };
   std::unordered_set<const World*> seen(requests.size());
   for (const StepRequest& request : requests) {
@@ -106,9 +129,10 @@ void Engine::check(std::span<const StepRequest> requests) const {
     if (world.engine_ != this || !seen.insert(&world).second) {
       throw std::logic_error("a step takes each of the engine's own worlds at most once");
     }
+    const size_t next = world.next_step_frames() * model_->frame_shape().size();
     if (!fits(request.noise, model_->noise_size()) ||
         !fits(request.frames.latents, decoder_ ? samples : 0) ||
-        !fits(request.frames.pixels, video) || !fits(request.frames.values, video)) {
+        !fits(request.frames.pixels, video, next) || !fits(request.frames.values, video, next)) {
       throw std::logic_error("a request's buffers must have the size of one step");
     }
     if (!request.frame_actions.empty() &&
@@ -208,6 +232,10 @@ void Engine::run(Group& group, std::span<const StepRequest> requests,
   }
   const auto latent = [&](size_t i) { return static_cast<float*>(latents_.get()) + i * size; };
   if (model_->text() != nullptr) group.samples.assign(count, std::vector<float>(size));
+  if (const std::optional<BufferId> outcome = model_->network().output(kOutcomeOutput)) {
+    group.outcomes.assign(group.requests.size(),
+                          std::vector<float>(model_->network().buffer(*outcome).size()));
+  }
 
   for (size_t i = 0; i < count; ++i) {
     const StepRequest& request = requests[group.requests[i / chunk]];
@@ -228,6 +256,8 @@ void Engine::run(Group& group, std::span<const StepRequest> requests,
     }
     float* next = decoder_ ? latent(i) : policy != nullptr ? policy->next_frame() : nullptr;
     step.outputs[kEngineOutput] = {next, nullptr, Memory::kDevice};
+    if (!group.outcomes.empty() && (i + 1) % chunk == 0)
+      step.outputs[kOutcomeOutput] = {group.outcomes[i / chunk].data()};
   }
   backend_->run(group.batch());
   for (size_t i = 0; decoder_ && i < count; ++i) {
@@ -252,6 +282,7 @@ void Engine::commit(Group& group, std::span<const StepRequest> requests,
                     std::span<StepResult> results) {
   auto sample = group.samples.begin();
   auto readings = group.readings.begin();
+  auto outcome = group.outcomes.begin();
   for (const size_t index : group.requests) {
     World& world = *requests[index].world;
     if (const KeyMap* map = model_->key_map()) {
@@ -260,6 +291,7 @@ void Engine::commit(Group& group, std::span<const StepRequest> requests,
       ++readings;
     }
     if (world.policy_) results[index].choice = world.policy_->commit(requests[index].piloted);
+    if (outcome != group.outcomes.end()) results[index].outcome = mean_outcome(*outcome++);
     ++world.steps_generated_;
     world.encoder_ = nullptr;
     for (const auto& sequence : world.sequences_) sequence->commit(group.chunk, group.chunk);

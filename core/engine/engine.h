@@ -17,7 +17,7 @@
 namespace worldgen {
 
 // Where a step's frames go: the caller's own [frames a step, H, W, C]. What is left empty is not
-// copied. A world's first step may fill only the start of them.
+// copied. A world's first step may fill only the start of them, and then needs no more room.
 struct FrameBuffers {
   std::span<uint8_t> pixels = {};
   std::span<float> values = {};  // nominally in [−1, 1]; only an autoencoder clamps them
@@ -40,6 +40,7 @@ struct StepResult {
   bool finite = true;                 // false if a sample or a frame has a NaN or an infinity
   std::optional<Choice> choice = {};  // of a piloted step
   int frames = 0;
+  std::optional<Outcome> outcome = {};  // of a model with a reward head
 };
 
 // Steps any number of worlds of one model on one device. Use it from one thread at a time.
@@ -54,6 +55,11 @@ class Engine {
   // Of one step of one world with a full window.
   Cost step_cost(const Sampling& sampling) const;
 
+  // Memory for FrameBuffers on the device, which may outlive the engine.
+  std::shared_ptr<void> allocate(size_t bytes) { return backend_->allocate(bytes); }
+  void copy(void* to, const void* from, size_t bytes) { backend_->copy(to, from, bytes); }
+
+  void check(const Action& action) const;  // throws InputError if the model lacks it
   // Generates and commits one model step for each request; a world may appear once. Worlds with
   // like settings run as one batch. The frames are in place when it returns.
   std::vector<StepResult> step(std::span<const StepRequest> requests);
@@ -85,7 +91,6 @@ class Engine {
   friend class World;
   struct Group;
 
-  void check(const Action& action) const;
   void check(std::span<const StepRequest> requests) const;
   ScheduleId schedule_for(const World& world);
   PolicyRunner& runner_for(const std::shared_ptr<const Pilot>& pilot);

@@ -14,6 +14,9 @@ void check_fit(const Pilot& pilot, const Model& model) {
   if (model.takes_controls()) {
     throw InputError("a pilot chooses action ids, but this model takes a keyboard and mouse");
   }
+  if (model.action_range() != nullptr) {
+    throw InputError("a pilot chooses action ids, but this model's action is a vector");
+  }
   if (model.autoencoder() != nullptr || model.chunk_size() > 1) {
     throw InputError("a pilot needs a model that denoises one frame of pixels at a time");
   }

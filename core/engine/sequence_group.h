@@ -14,9 +14,10 @@ struct Engine::Group {
   int chunk = 1;  // each world has this many frames, which see one another; or else 1
   std::vector<size_t> requests = {};
   std::vector<SequenceStep> sequences = {};
-  std::deque<std::vector<float>> inputs = {};    // that the sequences point to
-  std::vector<std::vector<float>> samples = {};  // of each frame, if the worlds keep them
-  std::deque<std::vector<float>> readings = {};  // of each world, if the model has a KeyMap
+  std::deque<std::vector<float>> inputs = {};     // that the sequences point to
+  std::vector<std::vector<float>> samples = {};   // of each frame, if the worlds keep them
+  std::deque<std::vector<float>> readings = {};   // of each world, if the model has a KeyMap
+  std::vector<std::vector<float>> outcomes = {};  // of each world; see kOutcomeOutput
 
   StepBatch batch() const { return {schedule, sequences, guided, guided ? 1 : chunk}; }
 
@@ -32,7 +33,10 @@ struct Engine::Group {
       step.guidance = world.sampling_.guidance;
       step.inputs[kSampleInput] = {sample};
       step.inputs[kNoiseInput] = {fresh_noise};
-      if (model.takes_controls() && model.key_map() == nullptr) {
+      if (const ActionRange* range = model.action_range()) {
+        step.inputs[kControlsInput] = {
+            inputs.emplace_back(range->normalised(action.controls)).data()};
+      } else if (model.takes_controls() && model.key_map() == nullptr) {
         step.inputs[kControlsInput] = {
             inputs.emplace_back(action.controls.values(model.button_count())).data()};
       }

@@ -10,6 +10,7 @@
 #include <span>
 #include <string>
 #include <vector>
+#include "core/base/action_range.h"
 #include "core/base/controls.h"
 #include "core/base/key_map.h"
 #include "core/program/backend.h"
@@ -36,7 +37,7 @@ struct Sampling {
 // With one step, the only denoising pass sees pure noise.
 inline Commit default_commit(int steps) { return steps == 1 ? Commit::kClean : Commit::kLastStep; }
 
-// A model takes an id or, if it has kControlsInput, a reading of keyboard and mouse.
+// A model takes an id or, if it has kControlsInput, a reading of keyboard and mouse or a vector.
 struct Action {
   int32_t id = 0;
   Controls controls = {};
@@ -55,12 +56,23 @@ struct FrameShape {
 
 // The transformer's ports. The sample is what is denoised: a frame, or a latent.
 constexpr int kSampleInput = 0;
-// [mouse_x, mouse_y, buttons…, scroll]; or with a KeyMap, a window of readings, oldest first.
+// [mouse_x, mouse_y, buttons…, scroll]; with a KeyMap, a window of readings, oldest first; or with
+// an ActionRange, the normalised vector.
 constexpr int kControlsInput = 1;
 constexpr int kNoiseInput = 2;      // fresh draws for the later denoising steps
 constexpr int kContextInput = 3;    // what cross-attention reads: a text's rows, or a picture's
 constexpr int kConditionInput = 4;  // see PictureConditioning
 constexpr int kCallerOutput = 0, kEngineOutput = 1;  // the finished sample, for either
+// [tokens, 2], whose means are the step's reward and the logit of its ending the episode.
+constexpr int kOutcomeOutput = 2;
+
+// What a model with a reward head says about a step.
+struct Outcome {
+  float reward = 0;
+  float end_probability = 0;
+
+  bool terminated() const { return end_probability > 0.5F; }
+};
 
 // The two programs that every transformer has, over the operations [first, end).
 inline Program denoise_program(size_t first, size_t end, BufferId sample) {
@@ -137,6 +149,7 @@ class Model {
   virtual const TextConditioning* text() const { return nullptr; }
   virtual const PictureConditioning* picture() const { return nullptr; }  // it then takes no prompt
   virtual const KeyMap* key_map() const { return nullptr; }
+  virtual const ActionRange* action_range() const { return nullptr; }  // if actions are vectors
   virtual Schedule generation_schedule(int steps, Commit commit) const = 0;
   // In its place for the first step that a world generates.
   virtual std::optional<Schedule> first_schedule() const { return std::nullopt; }
@@ -152,7 +165,10 @@ class Model {
   virtual void check(const Sampling& /*sampling*/) const {}
 
   int action_count() const { return network().actions; }
-  bool takes_controls() const { return network().input(kControlsInput).has_value(); }
+  bool takes_controls() const {  // a keyboard and mouse
+    return action_range() == nullptr && network().input(kControlsInput).has_value();
+  }
+  bool has_reward_head() const { return network().output(kOutcomeOutput).has_value(); }
   bool has_context() const { return network().input(kContextInput).has_value(); }
   int button_count() const {
     if (key_map() != nullptr) return kMaxButtons;

@@ -22,6 +22,15 @@ void check_ports(const Network& network, const std::vector<Port>& ports, int slo
   }
 }
 
+std::optional<BufferId> find_port(const std::vector<Program>& programs,
+                                  std::vector<Port> Program::*ports, int slot) {
+  for (const Program& program : programs) {
+    const auto found = std::ranges::find(program.*ports, slot, &Port::slot);
+    if (found != (program.*ports).end()) return found->buffer;
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 const Program& Network::program(std::string_view name) const {
@@ -31,11 +40,11 @@ const Program& Network::program(std::string_view name) const {
 }
 
 std::optional<BufferId> Network::input(int slot) const {
-  for (const Program& each : programs) {
-    const auto found = std::ranges::find(each.inputs, slot, &Port::slot);
-    if (found != each.inputs.end()) return found->buffer;
-  }
-  return std::nullopt;
+  return find_port(programs, &Program::inputs, slot);
+}
+
+std::optional<BufferId> Network::output(int slot) const {
+  return find_port(programs, &Program::outputs, slot);
 }
 
 int Network::longest_window() const {

@@ -137,6 +137,7 @@ struct Network {
   }
   const Program& program(std::string_view name) const;
   std::optional<BufferId> input(int slot) const;
+  std::optional<BufferId> output(int slot) const;
 
   int longest_window() const;
   bool has_absolute_rope() const { return std::ranges::any_of(ropes, &Rope::absolute); }

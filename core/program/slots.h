@@ -6,6 +6,6 @@ namespace worldgen {
 
 constexpr int kMaxRings = 2;
 constexpr int kMaxInputs = 5;
-constexpr int kMaxOutputs = 2;
+constexpr int kMaxOutputs = 3;
 
 }  // namespace worldgen

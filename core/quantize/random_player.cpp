@@ -7,9 +7,20 @@ Action RandomPlayer::next() {
   if (steps_left_ == 0) {
     steps_left_ = 1 + below(model_.takes_controls() ? 2 : kLongestHold);  // a mouse never rests
     held_ = {below(model_.action_count()), random_controls()};
+    if (const ActionRange* range = model_.action_range())
+      held_.controls.raw = random_vector(*range);
   }
   --steps_left_;
   return held_;
+}
+
+RawReading RandomPlayer::random_vector(const ActionRange& range) {
+  constexpr int kLevels = 1000;
+  std::vector<float> numbers = range.low;
+  for (int i = 0; i < range.size(); ++i) {
+    numbers[i] += (range.high[i] - range.low[i]) * static_cast<float>(below(kLevels + 1)) / kLevels;
+  }
+  return RawReading(std::move(numbers));
 }
 
 // Mostly the keys that games use, and now and then any other.

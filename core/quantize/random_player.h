@@ -18,6 +18,7 @@ class RandomPlayer {
   // The standard's distributions differ between libraries.
   int below(int count) { return static_cast<int>(random_() % static_cast<uint64_t>(count)); }
   Controls random_controls();
+  RawReading random_vector(const ActionRange& range);
 
   const Model& model_;
   std::mt19937_64 random_;

@@ -64,6 +64,13 @@ int Conditioning::add_projection(Dense projection) {
   return start;
 }
 
+int Conditioning::add_constant(float value, int count) {
+  const int features = time_mixer_.inputs();
+  return add_projection(
+      {{{count, features}, std::vector<float>(static_cast<size_t>(count) * features)},
+       std::vector<float>(count, value)});
+}
+
 void Conditioning::fold(const AdaLn& norm, std::vector<float> weight, std::vector<float> bias) {
   folds_.push_back({norm, std::move(weight), std::move(bias)});
 }

@@ -21,6 +21,7 @@ class Conditioning {
 
   // Appends a projection's outputs to a row of the table and returns where they start.
   int add_projection(Dense projection);
+  int add_constant(float value, int count);  // likewise, for what nothing modulates
   // Folds a norm's weight and bias, and the 1 of (1 + scale), into the row.
   void fold(const AdaLn& norm, std::vector<float> weight, std::vector<float> bias);
 

@@ -129,7 +129,14 @@ std::vector<TensorLayout> state_dict_layout(const Spec& spec, const Variant& var
   builder.layer("patch.x_embedder", {width, stem * patch_pixels});
   if (spec.has_position_table()) builder.tensor("patch.positions", {spec.patches(), width});
   builder.tensor("registers", {1, width});
-  builder.tensor("action_emb.weight", {variant.actions, width});
+  builder.tensor("action_emb.weight", {spec.action_dim > 0 ? 1 : variant.actions, width});
+  if (spec.action_dim > 0) {
+    builder.tensor("action_vector.low", {spec.action_dim});
+    builder.tensor("action_vector.high", {spec.action_dim});
+    builder.layer("action_vector.embed", {width, spec.action_dim});
+    builder.layer("action_vector.mix", {width, width});
+    builder.layer("action_vector.out", {width, width});
+  }
   builder.tensor("time_emb.pe", {spec.time_steps, width});
   builder.layer("time_emb_mixer", {width, width});
   if (spec.stores_rotation() && spec.rope_type != RopeType::kVid) {
@@ -145,6 +152,10 @@ std::vector<TensorLayout> state_dict_layout(const Spec& spec, const Variant& var
   builder.norm("norm", width);
   builder.layer("modulation.1", {2 * width, width});
   builder.layer("unpatch.unpatch", {spec.in_channels * patch_pixels, width});
+  if (spec.reward_head) {
+    builder.layer("reward_head", {2, width});
+    builder.tensor("reward_head.moments", {2});
+  }
   return builder.finish();
 }
 

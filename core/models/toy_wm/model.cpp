@@ -82,6 +82,25 @@ class StateDict {
                       });
   }
 
+  ActionRange action_range() const {
+    ActionRange range{floats("action_vector.low"), floats("action_vector.high")};
+    for (int i = 0; i < range.size(); ++i) {
+      if (range.low[i] < range.high[i] && std::isfinite(range.high[i] - range.low[i])) continue;
+      throw InputError(fmt::format("action_vector.low[{}] is {}, and must be below its high, {}", i,
+                                   range.low[i], range.high[i]));
+    }
+    return range;
+  }
+
+  // It was trained on rewards less their mean and over their deviation, which this undoes.
+  Dense reward_head() const {
+    const std::vector<float> moments = floats("reward_head.moments");
+    std::vector<float> weight = floats("reward_head.weight"), bias = floats("reward_head.bias");
+    for (float& value : std::span(weight).first(width())) value *= moments[1];
+    bias[0] = moments[0] + moments[1] * bias[0];
+    return {{{2, spec_.d_model}, std::move(weight)}, std::move(bias)};
+  }
+
   Dense attention_output(const std::string& block) const {
     const std::string prefix = block + "selfattn.";
     if (spec_.generation == Generation::kDit) return block_layer(prefix + "O");
@@ -125,7 +144,7 @@ class ToyWorldModel final : public Model {
     const StateDict state(spec, weights);
     network_.rings = {{.window = window, .sinks = spec.sink_frames}};
     network_.ropes = {read_rope(spec, variant, weights, window)};
-    network_.actions = variant.actions;
+    network_.actions = spec.action_dim > 0 ? 1 : variant.actions;
 
     const BufferShape frame{spec.height, spec.width, spec.in_channels, true};
     const BufferId sample = network_.add_buffer(frame), velocity = network_.add_buffer(frame);
@@ -138,25 +157,36 @@ class ToyWorldModel final : public Model {
       network_.add_tensor(
           retention_state(std::ssize(spec.retention_layers), spec.n_heads, spec.head_size()));
     }
+    if (spec.action_dim > 0) add_action_embedding(state);
+    const size_t first = network_.operations.size();
     add(Elementwise{sample, sample, Function::kClamp});  // only before a cache pass
     add_stem(state, variant, sample, tokens.residual);
+    if (spec.action_dim > 0) add_action_fusion(state, tokens);
     for (int block = 0; block < spec.n_blocks; ++block) add_block(state, block, tokens);
     const int adaln = conditioning_.add_projection(state.dense("modulation.1"));
-    add(Unpatch{tokens.residual, velocity, modulated(state.norm("norm"), adaln), spec.patch_size,
-                state.dense("unpatch.unpatch")});
+    const AdaLn norm = modulated(state.norm("norm"), adaln);
+    std::optional<BufferId> outcome;
+    if (spec.reward_head) {
+      outcome = network_.add_buffer({spec.tokens(), 1, 2, true});
+      add(GatedLinear{tokens.residual, *outcome, norm, state.reward_head(), {}});
+    }
+    add(Unpatch{tokens.residual, velocity, norm, spec.patch_size, state.dense("unpatch.unpatch")});
     add(SamplerStep{velocity, sample});
-    network_.programs = {denoise_program(1, network_.operations.size(), sample),
-                         cache_program(0, cache_end_, sample)};
+    network_.programs.push_back(denoise_program(first + 1, network_.operations.size(), sample));
+    if (outcome) network_.programs.back().outputs.push_back({kOutcomeOutput, *outcome});
+    network_.programs.push_back(cache_program(first, cache_end_, sample));
     network_.adaln_width = conditioning_.width();
   }
 
   const Network& network() const override { return network_; }
 
+  const ActionRange* action_range() const override { return range_.empty() ? nullptr : &range_; }
+
   int prefix_frames() const override { return spec_.prefix_frames; }
 
   Schedule generation_schedule(int steps, Commit commit) const override {
     const std::vector<float> levels = noise_levels(steps);
-    Schedule schedule;
+    Schedule schedule = opening();
     for (size_t i = 0; i + 1 < levels.size(); ++i) {
       Pass pass = {.program = "denoise",
                    .adaln = conditioning_.table(time_index(spec_, levels[i])),
@@ -171,13 +201,21 @@ class ToyWorldModel final : public Model {
     return schedule;
   }
 
-  Schedule prompt_schedule() const override { return {{clean_pass()}}; }
+  Schedule prompt_schedule() const override {
+    Schedule schedule = opening();
+    schedule.passes.push_back(clean_pass());
+    return schedule;
+  }
 
  private:
   struct TokenBuffers {
     BufferId residual, queries, attended, hidden;
     BufferId to_retain = 0;
   };
+
+  Schedule opening() const {
+    return range_.empty() ? Schedule() : Schedule{{{"condition", conditioning_.table(0)}}};
+  }
 
   Pass clean_pass() const { return {"cache", conditioning_.table(0)}; }
 
@@ -191,6 +229,30 @@ class ToyWorldModel final : public Model {
                      .shift = offset};
     conditioning_.fold(norm, std::move(learned.weight), std::move(learned.bias));
     return norm;
+  }
+
+  AdaLn plain(NormKind kind) const { return {kind, kRmsEpsilon, ones_, zeros_}; }
+
+  // adaLN is tabulated by action id, so a vector joins the tokens instead, after the stem.
+  void add_action_embedding(const StateDict& state) {
+    range_ = state.action_range();
+    ones_ = conditioning_.add_constant(1, std::max(spec_.d_model, kMaxActionDim));
+    zeros_ = conditioning_.add_constant(0, std::max(spec_.d_model, kMaxActionDim));
+    const BufferId vector = network_.add_buffer({1, 1, spec_.action_dim, true});
+    embedded_action_ = network_.add_buffer({1, 1, spec_.d_model, true});
+    add(GatedLinear{
+        vector, embedded_action_, plain(NormKind::kNone), state.dense("action_vector.embed"), {}});
+    network_.programs.push_back({"condition", 0, 1, {{kControlsInput, vector}}});
+  }
+
+  void add_action_fusion(const StateDict& state, const TokenBuffers& tokens) {
+    add(GatedLinear{tokens.residual,
+                    tokens.attended,
+                    plain(NormKind::kRms),
+                    {},
+                    state.dense("action_vector.mix"),
+                    embedded_action_});
+    add(ResidualLinear{tokens.attended, tokens.residual, state.dense("action_vector.out"), ones_});
   }
 
   void add_stem(const StateDict& state, const Variant& variant, BufferId image, BufferId tokens) {
@@ -266,6 +328,9 @@ class ToyWorldModel final : public Model {
   Network network_;
   size_t cache_end_ = 0;
   int retention_layers_ = 0;
+  ActionRange range_;
+  BufferId embedded_action_ = 0;
+  int ones_ = 0, zeros_ = 0;  // in the adaLN row, if the action is a vector
 };
 
 }  // namespace

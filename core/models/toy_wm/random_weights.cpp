@@ -24,6 +24,8 @@ class Initialiser {
     } else if (has("rope_seq.")) {
       fill_sinusoids(has("sins"), static_cast<size_t>(shape.back()), result);
       if (spec_.rope_type == RopeType::kLearn) add_noise(0, 0.05, result);
+    } else if (name == "action_vector.low" || name == "action_vector.high") {
+      std::ranges::fill(result, has("low") ? -1 : 1);
     } else if (has("decay.bias")) {
       add_noise(0, 3, result);  // so that heads differ in how fast they forget
     } else if (has("bias") || has(".b_")) {

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstdint>
 
+#include "core/base/action_range.h"
 #include "core/models/common/spec_checks.h"
 
 namespace worldgen::toy_wm {
@@ -20,6 +21,7 @@ void validate_options(const Spec& spec) {
   }
   check_range("model.sink_frames", spec.sink_frames, 0, spec.n_window - 1);
   check_range("model.prefix_frames", spec.prefix_frames, 0, spec.n_window);
+  check_range("model.action_dim", spec.action_dim, 0, kMaxActionDim);
   for (const int layer : spec.retention_layers) {
     check_range("an entry of model.retention_layers", layer, 0, spec.n_blocks - 1);
   }

@@ -41,6 +41,8 @@ struct Spec {
   int prefix_frames = 0;
   std::vector<int> retention_layers = {};  // blocks, in rising order
   ChunkMask retention_mask = ChunkMask::kOpen;
+  int action_dim = 0;  // of an action that is a vector; 0 if it is an id
+  bool reward_head = false;
 
   int head_size() const { return d_model / n_heads; }
   int patches() const { return (height / patch_size) * (width / patch_size); }
