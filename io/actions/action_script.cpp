@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "core/base/error.h"
+#include "io/actions/action_vectors.h"
 #include "io/actions/controls_text.h"
 #include "io/base/file.h"
 #include "io/base/limits.h"
@@ -27,6 +28,7 @@ constexpr std::string_view kCounterNames[] = {
     "frame_idx", "frame_index", "frame_number", "step_id", "step_idx"};
 constexpr std::string_view kClockNames[] = {"t", "time", "timestamp"};
 constexpr size_t kMostWarnings = 8;
+constexpr int kMostIds = 65'536;  // of any model
 
 void skip(std::string_view& text, std::string_view characters) {
   text.remove_prefix(std::min(text.find_first_not_of(characters), text.size()));
@@ -112,12 +114,13 @@ bool ActionScript::is_script(std::string_view line) const {
 
 Action ActionScript::action(std::string_view word) const {
   if (takes_controls()) return placed(*this, [&] { return parse_controls(word, space_); });
+  if (takes_vectors()) return placed(*this, [&] { return parse_vector(word, space_.range); });
   if (const auto id = parse_integer(word)) {
     // "up*1,000" would otherwise pass as up*1 and action 0.
     if (word.size() == 3 && word[0] == '0' && word[1] != '.') {
       fail(quote(word) + " looks like part of a number; write numbers without separators");
     }
-    if (*id >= 0 && *id < space_.count) return {static_cast<int32_t>(*id)};
+    if (*id >= 0 && *id < std::min(space_.count, kMostIds)) return {static_cast<int32_t>(*id)};
     fail(fmt::format("there is no action {}; {}", *id, choices()));
   }
   if (const auto named = ids_.find(lower_case(word)); named != ids_.end()) return {named->second};
@@ -137,10 +140,17 @@ Action ActionScript::controls(const Node& object, bool ignore_other_keys) const 
 
 void ActionScript::add(const Action& action, uint64_t repeats) {
   if (repeats > kMaxActionSteps - sequence_.size()) fail_too_long();
+  if (takes_vectors() && !space_.range.contains(action.controls)) {
+    warn("an action lies outside the range that the model was trained on, and is clamped to it");
+  }
   sequence_.append(action, repeats);
   if (sequence_.runs().size() > kMaxActionRuns) {
     fail(fmt::format("the action changes more than the limit of {} times", kMaxActionRuns));
   }
+}
+
+void ActionScript::add_vector(const std::vector<double>& numbers) {
+  add(placed(*this, [&] { return checked_vector(numbers, space_.range); }));
 }
 
 size_t ActionScript::add_line(std::string_view line) {
@@ -150,18 +160,32 @@ size_t ActionScript::add_line(std::string_view line) {
     if (line.empty()) return entries;
     const std::string_view word = take_word(line);
     if (word.empty()) fail("'*' needs an action before it, as in 2*10");
-    const Action chosen = action(word);
+    const Action chosen = listed_ == nullptr ? action(word) : Action();
     skip(line, " \t");
-    add(chosen, line.starts_with('*') ? take_repeats(line) : 1);
+    const bool is_repeated = line.starts_with('*');
+    const uint64_t repeats = is_repeated ? take_repeats(line) : 1;
+    add(chosen, repeats);
+    if (listed_ == nullptr) continue;
+    listed_->emplace_back(number_,
+                          is_repeated ? fmt::format("{}*{}", word, repeats) : std::string(word));
   }
 }
 
 void ActionScript::add_lines(std::string_view text, bool from_file) {
   plain_file_ = from_file;
+  // A line of numbers alone is one vector, as np.savetxt writes it. Only an action of one number
+  // may have a whole script of them on a single line.
+  const bool has_rows =
+      takes_vectors() &&
+      (space_.range.size() > 1 || (from_file && trim(text).find('\n') != std::string_view::npos));
   for (size_t number = 1; !text.empty(); ++number) {
     const std::string_view line = text.substr(0, text.find('\n'));
     if (from_file) move_to(":", number);
-    add_line(line);
+    if (const auto row = has_rows ? numbers_in(line.substr(0, line.find('#'))) : std::nullopt) {
+      add_vector(*row);
+    } else {
+      add_line(line);
+    }
     text.remove_prefix(std::min(line.size() + 1, text.size()));
   }
 }
@@ -179,8 +203,9 @@ ActionSequence ActionScript::finish() {
 std::string_view ActionScript::take_word(std::string_view& text) const {
   size_t end = text.find_first_of(kWordEnds);
   // The comma and blanks of "mouse(12, 0)" do not end a word.
-  for (size_t open = 0; takes_controls() && (open = text.substr(0, end).find('(', open)) < end;) {
-    open = text.find(')', open);
+  const std::string_view openers = takes_vectors() ? "([" : takes_controls() ? "(" : "";
+  for (size_t open = 0; (open = text.substr(0, end).find_first_of(openers, open)) < end;) {
+    open = text.find(text[open] == '(' ? ')' : ']', open);
     if (open > end) end = text.find_first_of(kWordEnds, open);
   }
   const std::string_view word = text.substr(0, end);
@@ -207,8 +232,8 @@ void ActionScript::fail_too_long() const {
 }
 
 std::string ActionScript::choices() const {
-  std::string ids = space_.count == std::numeric_limits<int>::max()
-                        ? "use an id from 0"
+  std::string ids = space_.count == ActionSpace::kUnknownCount
+                        ? fmt::format("use an id from 0, below {}", kMostIds)
                         : fmt::format("use an id from 0 to {}", space_.count - 1);
   if (space_.names.empty()) return ids + " (the config names no actions)";
   const auto shown = std::span(space_.names).first(std::min<size_t>(space_.names.size(), 12));

@@ -4,12 +4,15 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "io/actions/action_vectors.h"
 #include "io/actions/controls_text.h"
+#include "io/actions/row_reader.h"
 #include "io/base/limits.h"
 #include "io/base/text.h"
 
@@ -22,66 +25,6 @@ constexpr std::array kDelimiters = {',', ';', '\t', '|', ' '};
 constexpr std::string_view kProseWords[] = {
     "the", "an", "of", "for", "per",  "each", "every",  "one",      "is",   "are",
     "in",  "to", "my", "and", "with", "list", "script", "sequence", "file", "ids"};
-
-// A spreadsheet's error values start with '#' too, and skipping such a row would shift the rest.
-bool is_comment(std::string_view row) {
-  constexpr std::array<std::string_view, 9> kErrorValues = {
-      "#N/A", "#REF!", "#DIV/0!", "#VALUE!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#ERROR!"};
-  return row.starts_with('#') &&
-         std::ranges::none_of(kErrorValues, [&](auto value) { return row.starts_with(value); });
-}
-
-// RFC 4180 with any delimiter. A space as the delimiter stands for any run of blanks. libcsv would
-// swallow the rows after a cell such as `"Hi" she said`.
-class RowReader {
- public:
-  RowReader(std::string_view text, char delimiter, size_t first_line = 1)
-      : rest_(text), delimiter_(delimiter), next_line_(first_line) {}
-
-  bool done() const { return rest_.empty(); }
-  size_t line() const { return line_; }  // where the last row started
-  bool unclosed_quote() const { return unclosed_quote_; }
-
-  // The cells up to the last that is not empty. '#' at the start of a row makes it a comment.
-  std::vector<std::string> next() {
-    line_ = next_line_;
-    std::vector<std::string> cells;
-    if (is_comment(trim(rest_.substr(0, rest_.find('\n'))))) take(rest_.find('\n'));
-    do {
-      std::string text = cell();
-      const bool kept = delimiter_ != ' ' || !text.empty();
-      if (kept && cells.size() <= kMaxTableColumns) cells.push_back(std::move(text));
-    } while (!done() && take() != "\n");
-    while (!cells.empty() && cells.back().empty()) cells.pop_back();
-    return cells;
-  }
-
- private:
-  std::string_view take(size_t count = 1) {
-    const std::string_view taken = rest_.substr(0, count);
-    rest_.remove_prefix(taken.size());
-    next_line_ += std::ranges::count(taken, '\n');
-    return taken;
-  }
-
-  std::string cell() {
-    while (rest_.starts_with(' ')) take();
-    std::string text;
-    while (rest_.starts_with('"')) {  // a doubled quote closes and opens again
-      take();
-      text += take(rest_.find('"'));
-      unclosed_quote_ = done();
-      take();
-    }
-    const std::array<char, 3> stops = {'\n', delimiter_, delimiter_ == ' ' ? '\t' : '\n'};
-    return std::string(trim(text.append(take(rest_.find_first_of(stops.data(), 0, stops.size())))));
-  }
-
-  std::string_view rest_;
-  char delimiter_;
-  size_t line_ = 0, next_line_;
-  bool unclosed_quote_ = false;
-};
 
 using Cells = std::vector<std::string>;
 
@@ -105,6 +48,7 @@ struct Header {
   Cells names = {};  // folded
   size_t line = 0;
   std::string_view body = {};
+  std::vector<size_t> vector_columns = {};  // if a vector's numbers have a column each
 };
 
 // A comment, or words between blanks, may be prose that has the word "action". It is a header if
@@ -128,6 +72,26 @@ bool settle_loose(Header& header, const ActionScript& actions) {
   return counted;
 }
 
+// Columns numbered as action_0 and action_1 are; or else just as many others as a vector has
+// numbers, such as "steer" and "throttle".
+std::vector<size_t> vector_columns(const Cells& names, int size) {
+  std::multimap<int, size_t> numbered;
+  for (size_t column = 0; column < names.size(); ++column) {
+    if (const auto index = vector_column(names[column])) numbered.emplace(*index, column);
+  }
+  const auto is_label = [](const std::string& name) {
+    constexpr std::string_view kValues[] = {"idle", "nan", "inf"};
+    return !name.empty() && name[0] >= 'a' && name[0] <= 'z' && !is_counter_name(name) &&
+           is_usable_action_name(name) && std::ranges::count(kValues, name) == 0;
+  };
+  if (numbered.empty() && std::ssize(names) == size && std::ranges::all_of(names, is_label)) {
+    for (int column = 0; column < size; ++column) numbered.emplace(column, column);
+  }
+  std::vector<size_t> columns;
+  for (const auto& [index, column] : numbered) columns.push_back(column);
+  return columns;
+}
+
 std::optional<Header> as_header(std::string_view line, std::string_view body,
                                 const ActionScript& actions) {
   // np.savetxt writes its header as a comment.
@@ -139,8 +103,12 @@ std::optional<Header> as_header(std::string_view line, std::string_view body,
     for (std::string& cell : cells) cell = folded_key(cell);
     auto found = std::ranges::find(cells, "action");
     if (found == cells.end()) found = std::ranges::find(cells, "actions");
-    if (found == cells.end()) continue;
-    Header header = {delimiter, static_cast<size_t>(found - cells.begin()), cells, 0, body};
+    std::vector<size_t> columns;
+    if (found == cells.end() && actions.takes_vectors())
+      columns = vector_columns(cells, actions.space().range.size());
+    if (found == cells.end() && columns.empty()) continue;
+    const size_t column = columns.empty() ? found - cells.begin() : columns.front();
+    Header header = {delimiter, column, cells, 0, body, columns};
     if (cells.size() == 1) {
       if (!comment && !single_column) single_column = header;
     } else if ((!comment && delimiter != ' ') || settle_loose(header, actions)) {
@@ -189,6 +157,28 @@ std::string other_controls(const Header& header, const Cells& cells, ActionScrip
   return terms;
 }
 
+// A number with a decimal comma would pass for two in a script.
+void add_vector_row(const Header& header, Cells cells, ActionScript& actions) {
+  cells.resize(header.names.size());
+  const auto number = [&](size_t column) {
+    std::string cell = cells[column];
+    std::ranges::replace(cell, ',', '.');
+    return parse_number(cell);
+  };
+  std::vector<double> numbers;
+  for (const size_t column : header.vector_columns) {
+    if (!number(column)) {
+      actions.fail(fmt::format("expected a number under {}, found {}", quote(header.names[column]),
+                               quote(cells[column])));
+    }
+    numbers.push_back(*number(column));
+  }
+  if (numbers.empty() && actions.space().range.size() == 1 && number(header.column))
+    numbers = {*number(header.column)};
+  other_controls(header, cells, actions);
+  numbers.empty() ? actions.add_cell(cells[header.column]) : actions.add_vector(numbers);
+}
+
 // Text without a header, whose rows are all numbers and equally long.
 struct Grid {
   size_t width = 0, rows = 0;
@@ -221,12 +211,14 @@ std::optional<Grid> as_grid(std::string_view text, char delimiter) {
 
 // Adds one-hot rows. Any other grid is a script, but may have been meant as a table.
 bool add_grid(std::string_view text, ActionScript& actions) {
-  if (actions.takes_controls()) return false;
+  if (actions.takes_controls() || actions.takes_vectors()) return false;
   for (const char delimiter : kDelimiters) {
     const std::optional<Grid> grid = as_grid(text, delimiter);
     if (!grid) continue;
     const bool one_hot = grid->hot.size() == grid->rows;
-    if (one_hot && std::cmp_equal(grid->width, actions.space().count)) {
+    const int count = actions.space().count;
+    if (one_hot && (count == ActionSpace::kUnknownCount ? grid->width > 2
+                                                        : std::cmp_equal(grid->width, count))) {
       for (const int32_t id : grid->hot) actions.add({id});
       return true;
     }
@@ -239,7 +231,7 @@ bool add_grid(std::string_view text, ActionScript& actions) {
       actions.warn(
           fmt::format("its rows look one-hot, but have {} columns for the model's {} actions, so "
                       "every cell is played as a step",
-                      grid->width, actions.space().count));
+                      grid->width, count));
     } else if (grid->decimals || (grid->counts && grid->rows > 2) ||
                (title.starts_with('#') && std::ranges::any_of(kDelimiters, names_columns))) {
       actions.warn(
@@ -271,7 +263,11 @@ bool add_table(std::string_view text, ActionScript& actions) {
     if (cells.size() <= header->column || cells[header->column].empty()) {
       actions.fail("this row has nothing in the action column");
     }
-    actions.add_cell(other_controls(*header, cells, actions) + cells[header->column]);
+    if (actions.takes_vectors()) {
+      add_vector_row(*header, cells, actions);
+    } else {
+      actions.add_cell(other_controls(*header, cells, actions) + cells[header->column]);
+    }
   }
   return true;
 }

@@ -9,6 +9,7 @@
 #include "core/base/error.h"
 #include "io/actions/action_script.h"
 #include "io/actions/action_table.h"
+#include "io/actions/action_vectors.h"
 #include "io/actions/controls_text.h"
 #include "io/base/document.h"
 #include "io/base/file.h"
@@ -48,6 +49,17 @@ void add_entry(const Node& item, ActionScript& actions) {
     return actions.add_cell(
         terms + controls_text(value == nullptr ? Controls() : actions.controls(*value).controls));
   }
+  if (actions.takes_vectors() && (value == nullptr || !value->is_scalar())) {
+    if (value == nullptr || !value->is_list())
+      actions.fail(R"(expected a list of numbers, or one under "action")");
+    std::vector<double> numbers;
+    for (const Node& number : value->items()) {
+      const auto parsed = number.is_scalar() ? parse_number(number.text()) : std::nullopt;
+      if (!parsed) actions.fail("expected a list of numbers, such as [0.5, -1]");
+      numbers.push_back(*parsed);
+    }
+    return actions.add_vector(numbers);
+  }
   if (value == nullptr || !value->is_scalar()) {
     actions.fail(actions.takes_controls()
                      ? R"(expected "W+SHIFT" or {"buttons": [87, 16]})"
@@ -84,7 +96,7 @@ void collect_json(std::string_view text, const std::string& source, ActionScript
   if (is_json_lines(text)) return collect_json_lines(text, actions);
   const Node root = parse_json(text, source);
   const auto is_field = [&](const Node& field) {
-    return folded_key(field.key()) == "action" ? !field.is_list()
+    return folded_key(field.key()) == "action" ? !field.is_list() || actions.takes_vectors()
                                                : is_control_key(field.key(), actions.space());
   };
   if (root.is_map() && std::ranges::any_of(root.entries(), is_field)) {
@@ -98,10 +110,23 @@ void collect_json(std::string_view text, const std::string& source, ActionScript
   }
 }
 
-// `read` converts the elements from `first` on.
-void collect_ids(const Shape& shape,
-                 const std::function<void(size_t first, std::span<float>)>& read,
-                 ActionScript& actions) {
+using ReadElements = std::function<void(size_t first, std::span<float>)>;
+
+void collect_vectors(const Shape& shape, const ReadElements& read, ActionScript& actions) {
+  const int size = actions.space().range.size();
+  if (shape.size() == 1 ? size != 1 : shape.size() != 2 || shape[1] != size) {
+    actions.fail(fmt::format("has the shape {}; expected [steps, {}]", shape_text(shape), size));
+  }
+  std::vector<float> row(size);
+  for (int64_t step = 0; step < shape[0]; ++step) {
+    actions.move_to(": row ", step + 1);
+    read(step * size, row);
+    actions.add_vector({row.begin(), row.end()});
+  }
+}
+
+void collect_elements(const Shape& shape, const ReadElements& read, ActionScript& actions) {
+  if (actions.takes_vectors()) return collect_vectors(shape, read, actions);
   if (actions.takes_controls())
     actions.fail("holds action ids, but this model takes keys; give a script, CSV or JSON");
   if (std::ranges::count_if(shape, [](int64_t extent) { return extent > 1; }) > 1) {
@@ -127,7 +152,7 @@ bool collect_array(const fs::path& path, ActionScript& actions) {
   const MappedFile file(path);
   if (file.bytes().starts_with(kNpyMagic)) {
     const NpyFile array(path);
-    collect_ids(
+    collect_elements(
         array.shape(), [&](size_t first, auto ids) { array.read(first, ids); }, actions);
     return true;
   }
@@ -138,7 +163,7 @@ bool collect_array(const fs::path& path, ActionScript& actions) {
     return false;
   const std::optional<Tensor> tensor = read_torch_tensor(path, "actions");
   if (!tensor) actions.fail(fmt::format("is a PyTorch file, but not of one tensor; {}", kAdvice));
-  collect_ids(
+  collect_elements(
       tensor->shape(), [&](size_t first, auto ids) { tensor->read_floats(first, ids); }, actions);
   return true;
 }
@@ -156,13 +181,7 @@ void refuse_if_wrapped(std::string_view text, ActionScript& actions) {
   }
 }
 
-void collect_text(const fs::path& path, ActionScript& actions) {
-  const std::string source = path.string();
-  std::string text = read_bytes(path, kMaxActionFileBytes);
-  if (text.starts_with("PK\3\4")) {
-    refuse(path, "is a spreadsheet, .npz or other zip archive; save the actions as CSV or .npy");
-  }
-  text = decode_text(text, source);
+void collect_decoded(std::string_view text, const std::string& source, ActionScript& actions) {
   if (is_json(text)) return collect_json(text, source, actions);
   if (add_table(text, actions)) return;
   try {
@@ -171,6 +190,15 @@ void collect_text(const fs::path& path, ActionScript& actions) {
     refuse_if_wrapped(text, actions);
     throw;
   }
+}
+
+void collect_text(const fs::path& path, ActionScript& actions) {
+  const std::string source = path.string();
+  const std::string text = read_bytes(path, kMaxActionFileBytes);
+  if (text.starts_with("PK\3\4")) {
+    refuse(path, "is a spreadsheet, .npz or other zip archive; save the actions as CSV or .npy");
+  }
+  collect_decoded(decode_text(text, source), source, actions);
 }
 
 // A slash beside a repeat count, as in "up*3/down", is a slip in a script.
@@ -231,11 +259,21 @@ ActionSequence parse_actions(std::string_view script, const ActionSpace& space,
   return actions.finish();
 }
 
+std::vector<std::pair<size_t, std::string>> list_entries(std::string_view text) {
+  const ActionSpace space = {.count = 0, .names = {}};
+  ActionScript actions(space, "actions");
+  std::vector<std::pair<size_t, std::string>> entries;
+  actions.list_into(entries);
+  collect_decoded(text, "actions", actions);
+  return entries;
+}
+
 Action parse_action(std::string_view word, const ActionSpace& space, std::string_view place) {
   return ActionScript(space, place).action(word);
 }
 
 std::string action_text(const Action& action, const ActionSpace& space) {
+  if (!space.range.empty()) return vector_text(action.controls);
   return space.buttons > 0 ? controls_text(action.controls) : std::to_string(action.id);
 }
 

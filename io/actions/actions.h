@@ -1,13 +1,15 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <filesystem>
+#include <limits>
+#include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
-#include <deque>
-#include <optional>
 #include "core/program/model.h"
 #include "io/base/warn.h"
 
@@ -15,10 +17,13 @@ namespace worldgen::io {
 
 // The actions that a model has.
 struct ActionSpace {
+  static constexpr int kUnknownCount = std::numeric_limits<int>::max();
+
   int count = 0;
   std::vector<std::string> names;  // by id; there may be fewer than `count`
   int buttons = 0;  // if there are any, an action is a reading of keyboard and mouse, not an id
   std::optional<KeyMap> key_map = {};  // if only some keys mean anything
+  ActionRange range = {};              // unless it is empty, an action is a vector
 };
 
 // An action for every step, stored as runs. The last one holds for ever; with none, it is 0.
@@ -59,7 +64,11 @@ ActionSequence read_actions(const std::filesystem::path& path, const ActionSpace
 ActionSequence parse_actions(std::string_view script, const ActionSpace& space,
                              std::string_view source = "action script");
 
-// One name, in any letter case, or one id. `place` starts the error.
+// A text's entries as they are written, such as "up*3", each after its line or its number in JSON.
+// Their words are not looked up.
+std::vector<std::pair<size_t, std::string>> list_entries(std::string_view text);
+
+// One name, in any letter case, one id, or one vector such as "(0.5,-1)". `place` starts the error.
 Action parse_action(std::string_view word, const ActionSpace& space, std::string_view place);
 // What that reads back as the same action.
 std::string action_text(const Action& action, const ActionSpace& space);

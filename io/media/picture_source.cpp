@@ -4,13 +4,11 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <utility>
-#include <vector>
 
-#include "core/base/pixels.h"
 #include "io/base/file.h"
 #include "io/media/container.h"
+#include "io/media/frame_array.h"
 #include "io/media/image.h"
 #include "io/tensors/npy.h"
 
@@ -20,78 +18,14 @@ namespace {
 namespace fs = std::filesystem;
 using namespace std::string_view_literals;
 
-// Generated frames overshoot [−1, 1] a little. Values far outside it are on another scale.
-constexpr float kLargestSample = 32;
-
-class ArraySource final : public PictureSource {
- public:
-  ArraySource(const fs::path& path, FrameShape shape, const Warn& warn)
-      : path_(path), array_(path) {
-    if (!array_.is_floating() && array_.type_name() != "uint8") {
-      refuse(path,
-             fmt::format("holds {}; expected float32 in [-1, 1] or uint8", array_.type_name()));
-    }
-    Shape sizes = array_.shape();
-    if (sizes.size() == 3) sizes.insert(sizes.begin(), 1);
-    const bool colours = shape.channels <= kMaxColourChannels;
-    if (sizes.size() != 4 || array_.size() == 0 ||
-        (colours ? sizes[3] > kMaxColourChannels : sizes[3] != shape.channels)) {
-      refuse(path,
-             fmt::format("has the shape {}; expected [frames, height, width, {}], channels last",
-                         shape_text(array_.shape()), shape.channels));
-    }
-    if (sizes[1] * sizes[2] > kMaxPicturePixels) {
-      refuse(path, fmt::format("has frames past the limit of {} pixels", kMaxPicturePixels));
-    }
-    stored_ = {static_cast<int>(sizes[1]), static_cast<int>(sizes[2]), static_cast<int>(sizes[3])};
-    if (array_.is_floating() && seems_unit_range()) {
-      warn(
-          "nothing in it is negative, so its range may be [0, 1]; floats are read as [-1, 1], "
-          "so save 2 * x - 1");
-    }
+FrameArray read_npy(const fs::path& path) {
+  const NpyFile file(path);
+  if (!file.is_floating() && file.type_name() != "uint8") {
+    refuse(path, fmt::format("holds {}; expected float32 in [-1, 1] or uint8", file.type_name()));
   }
-
-  std::optional<TimedPicture> next() override {
-    if (count_ * stored_.size() == array_.size()) return std::nullopt;
-    const auto read = [this, index = count_++](int y, std::span<float> row) {
-      read_row(index, y, row);
-    };
-    return TimedPicture{{stored_, {}, read}};
-  }
-
- private:
-  // It samples the whole of a large array, whose first frames may just be bright.
-  bool seems_unit_range() const {
-    constexpr size_t kPiece = 4096, kPieces = 1024;
-    std::vector<float> values;
-    bool positive = false;
-    for (size_t at = 0; at < array_.size(); at += std::max(kPiece, array_.size() / kPieces)) {
-      values.resize(std::min(kPiece, array_.size() - at));
-      array_.read(at, values);
-      const auto [least, most] = std::ranges::minmax(values);
-      if (least < 0 || most > 1.001F) return false;
-      positive = positive || most > 0;
-    }
-    return positive;
-  }
-
-  void read_row(size_t index, int y, std::span<float> row) const {
-    array_.read(index * stored_.size() + static_cast<size_t>(y) * row.size(), row);
-    for (float& value : row) {
-      if (!array_.is_floating()) value = sample_from_byte(value);
-      if (std::isnan(value) || std::abs(value) > kLargestSample) {
-        refuse(path_, fmt::format("frame {} holds the value {}; floats must be in [-1, 1], and "
-                                  "values up to 255 must be uint8",
-                                  index, value));
-      }
-    }
-  }
-
-  fs::path path_;
-  FrameShape stored_;
-  NpyFile array_;
-  size_t count_ = 0;
-};
+  return {path, file.shape(), file.is_floating(),
+          [file](size_t first, std::span<float> out) { file.read(first, out); }};
+}
 
 class StillSource final : public PictureSource {
  public:
@@ -125,7 +59,7 @@ bool is_heif(std::string_view bytes) {
 Source open_pictures(const fs::path& path, FrameShape shape, const Warn& warn) {
   const MappedFile file(path);
   const std::string_view bytes = file.bytes();
-  if (bytes.starts_with(kNpyMagic)) return std::make_unique<ArraySource>(path, shape, warn);
+  if (bytes.starts_with(kNpyMagic)) return open_array(read_npy(path), shape, warn);
   if (shape.channels > kMaxColourChannels) {
     refuse(path, fmt::format("a picture cannot fill this model's {} channels; give a .npy file",
                              shape.channels));

@@ -13,7 +13,7 @@
 #include "io/base/file.h"
 #include "io/base/limits.h"
 #include "io/base/text.h"
-#include "io/media/picture_source.h"
+#include "io/media/frame_array.h"
 
 namespace worldgen::io {
 namespace {
@@ -84,10 +84,13 @@ std::vector<fs::path> files_of(const fs::path& path, const Warn& warn) {
 // next one's timestamp says how long a picture shows.
 class FileReader final : public PromptReader {
  public:
-  FileReader(const fs::path& path, FrameShape shape, const PromptOptions& options, double model_fps,
-             const Warn& warn)
+  using Open = std::function<Source(const fs::path&, FrameShape, const Warn&)>;
+
+  FileReader(const fs::path& path, std::vector<fs::path> files, Open open, FrameShape shape,
+             const PromptOptions& options, double model_fps, const Warn& warn)
       : path_(path),
-        files_(files_of(path, warn)),
+        files_(std::move(files)),
+        open_(std::move(open)),
         shape_(shape),
         options_(options),
         range_(options.range.value_or(PromptOptions::Range())),
@@ -127,8 +130,8 @@ class FileReader final : public PromptReader {
     if (!ahead_ && opened_ < files_.size()) {
       const fs::path& file = files_[opened_++];
       source_.reset();
-      source_ = open_pictures(file, shape_,
-                              [this, &file](std::string_view problem) { warn(file, problem); });
+      source_ =
+          open_(file, shape_, [this, &file](std::string_view problem) { warn(file, problem); });
       ahead_ = source_->next();
       if (!ahead_) refuse(file, "holds no frames");
     }
@@ -163,7 +166,7 @@ class FileReader final : public PromptReader {
     seconds_ += duration_;
     if (options_.fps) return resample();
     ++due_;
-    check_pace();
+    if (fps_ > 0) check_pace();
   }
 
   // Frame k is the picture that shows just after k / fps, since timestamps are often rounded.
@@ -201,6 +204,7 @@ class FileReader final : public PromptReader {
 
   fs::path path_;
   std::vector<fs::path> files_;
+  Open open_;
   FrameShape shape_;
   PromptOptions options_;
   PromptOptions::Range range_;
@@ -225,7 +229,17 @@ std::vector<fs::path> prompt_files(const fs::path& path) { return files_of(path,
 std::unique_ptr<PromptReader> open_prompt(const fs::path& path, FrameShape shape,
                                           const PromptOptions& options, double model_fps,
                                           const Warn& warn) {
-  return std::make_unique<FileReader>(path, shape, options, model_fps, warn);
+  return std::make_unique<FileReader>(path, files_of(path, warn), open_pictures, shape, options,
+                                      model_fps, warn);
+}
+
+std::unique_ptr<PromptReader> open_prompt(const FrameArray& array, FrameShape shape,
+                                          const PromptOptions& options, const Warn& warn) {
+  const auto open = [array](const fs::path& /*name*/, FrameShape to, const Warn& warn_of) {
+    return open_array(array, to, warn_of);
+  };
+  return std::make_unique<FileReader>(array.name, std::vector{array.name}, open, shape, options, 0,
+                                      warn);
 }
 
 }  // namespace worldgen::io

@@ -41,6 +41,7 @@ std::vector<std::filesystem::path> prompt_files(const std::filesystem::path& pat
 
 // An image, a video, a folder of images in natural order, or .npy, resized to `shape`.
 // Throws InputError unless there is a readable first frame. Some warnings come only while reading.
+// With a `model_fps` of 0, any frame rate will do.
 std::unique_ptr<PromptReader> open_prompt(const std::filesystem::path& path, FrameShape shape,
                                           const PromptOptions& options = {}, double model_fps = 30,
                                           const Warn& warn = ignore_warning);

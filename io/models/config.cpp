@@ -49,18 +49,29 @@ std::vector<std::string> read_action_names(const Node& list) {
 }
 
 // How many actions there are is known only once the weights are read, so ids are checked again
-// then.
+// then. The weights also hold a vector's bounds.
+ActionSpace unbounded_space(const Config& config) {
+  constexpr float kLargest = std::numeric_limits<float>::max();
+  const ActionsSection& actions = config.actions;
+  return {.count = ActionSpace::kUnknownCount,
+          .names = actions.names,
+          .buttons = config.model->button_count(),
+          .range = {std::vector(actions.dim, -kLargest), std::vector(actions.dim, kLargest)}};
+}
+
 void read_action_settings(const Node& section, Config& config) {
   warn_of_unknown(section, config.warnings, {"names", "keys", "idle", "default"});
-  const int buttons = config.model->button_count();
   for (const char* key : {"names", "keys", "idle"}) {
     const Node* node = section.find(key);
-    if (node != nullptr && buttons > 0)
+    if (node != nullptr && config.model->button_count() > 0)
       node->fail("this model takes keys, not action ids; remove it");
   }
   ActionsSection& actions = config.actions;
-  if (const Node* names = section.find("names")) actions.names = read_action_names(*names);
-  const ActionSpace space = {std::numeric_limits<int>::max(), actions.names, buttons};
+  if (const Node* names = section.find("names")) {
+    if (actions.dim > 0) names->fail("this model's action is a vector, not an id; remove it");
+    actions.names = read_action_names(*names);
+  }
+  const ActionSpace space = unbounded_space(config);
   if (const Node* keys = section.find("keys")) {
     for (const Node& key : keys->entries()) {
       actions.keys.push_back({key.key(), parse_action(key.text(), space, key.place())});
@@ -166,13 +177,15 @@ std::string config_text(const Config& config) {
 
   const ActionsSection& actions = config.actions;
   if (!actions.names.empty()) root["actions"]["names"] = actions.names;
+  const ActionSpace space = unbounded_space(config);
   YAML::Node keys;
   for (const auto& [key, action] : actions.keys) {
     const auto id = static_cast<size_t>(action.id);
-    keys.force_insert(key, id < actions.names.size() ? actions.names[id] : std::to_string(id));
+    keys.force_insert(key,
+                      id < actions.names.size() ? actions.names[id] : action_text(action, space));
   }
   if (!actions.keys.empty()) root["actions"]["keys"] = keys;
-  if (actions.idle) root["actions"]["idle"] = actions.idle->id;
+  if (actions.idle) root["actions"]["idle"] = action_text(*actions.idle, space);
   if (!actions.default_script.empty()) root["actions"]["default"] = actions.default_script;
   return YAML::Dump(root) + '\n';
 }

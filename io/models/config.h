@@ -37,6 +37,7 @@ struct KeyBinding {
 };
 
 struct ActionsSection {
+  int dim = 0;                     // of an action that is a vector, as the model's section says
   std::vector<std::string> names;  // by id
   std::vector<KeyBinding> keys;
   std::optional<Action> idle;  // when no key is held

@@ -18,15 +18,17 @@ namespace fs = std::filesystem;
 ActionSpace checked_action_space(const Config& config, const Model& model) {
   ActionSpace space = {model.action_count(), config.actions.names, model.button_count()};
   if (model.key_map() != nullptr) space.key_map = *model.key_map();
+  if (model.action_range() != nullptr) space.range = *model.action_range();
   if (std::ssize(space.names) > space.count) {
     refuse(config.path, fmt::format("actions.names has {} names, but the model has {} actions",
                                     space.names.size(), space.count));
   }
   for (const KeyBinding& binding : config.actions.keys) {
-    parse_action(std::to_string(binding.action.id), space, config.path.string() + ": actions.keys");
+    parse_action(action_text(binding.action, space), space,
+                 config.path.string() + ": actions.keys");
   }
   if (const std::optional<Action>& idle = config.actions.idle) {
-    parse_action(std::to_string(idle->id), space, config.path.string() + ": actions.idle");
+    parse_action(action_text(*idle, space), space, config.path.string() + ": actions.idle");
   }
   return space;
 }

@@ -52,6 +52,8 @@ void for_each_option(AnySpec& spec, const Visit& visit) {
   visit("prefix_frames", spec.prefix_frames);
   visit("retention_layers", spec.retention_layers);
   visit("retention_mask", spec.retention_mask, kMasks);
+  visit("action_dim", spec.action_dim);
+  visit("reward_head", spec.reward_head);
 }
 
 void read_option(const Node& node, bool& field) { field = node.boolean(); }
@@ -168,6 +170,7 @@ void read(const Node& root, Config& config) {
   validate_at(section, spec);
   warn_of_unknown(section, config.warnings, known);
   config.model = std::make_shared<ToyWm>(spec);
+  config.actions.dim = spec.action_dim;
   config.checkpoint = checkpoint_in(section);
   read_sampling(root, config);
 }
