@@ -7,7 +7,7 @@ target_include_directories(worldgen_library PUBLIC
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
   $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_compile_features(worldgen_library INTERFACE cxx_std_17)
-target_link_libraries(worldgen_library PRIVATE worldgen_runtime)
+target_link_libraries(worldgen_library PRIVATE worldgen_api)
 
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_link_options(worldgen_library PRIVATE "LINKER:--version-script=${exports},--as-needed")

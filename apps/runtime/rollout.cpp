@@ -105,6 +105,12 @@ Rollout::Rollout(const Rollout& other, World world)
       frames_(other.frames_),
       last_step_(other.last_step_) {}
 
+void Rollout::reset() {
+  world_.reset();
+  frames_ = {};
+  last_step_ = {};
+}
+
 void Rollout::set_text(const std::string& text, const Warn& warn) {
   runtime_->engine_.set_text(world_, runtime_->embed(text, warn));
 }

@@ -48,8 +48,10 @@ class Rollout {
   int next_step_frames() const { return world_.next_step_frames(); }
   int samples_held() const { return world_.samples_held(); }  // in the KV cache
   const EmbeddedText* text() const { return world_.text(); }  // null until it has one
+  bool has_pilot() const { return pilot_ != nullptr; }
   void set_seed(uint64_t seed) { world_.set_seed(seed); }
   void set_sampling(const Sampling& sampling) { world_.set_sampling(sampling); }
+  void reset();  // forgets its history, but keeps its text or its picture
   // It takes over from the next step. See HostModel::tokenize() for `warn`.
   void set_text(const std::string& text, const Warn& warn = {});
 
@@ -68,8 +70,9 @@ class Rollout {
   bool is_finite() const { return last_step_.finite; }
   int frame_count() const { return last_step_.frames; }
   const std::optional<Choice>& choice() const { return last_step_.choice; }  // if piloted
-  const std::vector<uint8_t>& pixels() const { return frames_.pixels; }      // [frames, H, W, C]
-  std::optional<Frame> take_frame();                                         // each in turn
+  const std::optional<Outcome>& outcome() const { return last_step_.outcome; }
+  const std::vector<uint8_t>& pixels() const { return frames_.pixels; }  // [frames, H, W, C]
+  std::optional<Frame> take_frame();                                     // each in turn
 
   // Frames that have values and were not taken are saved as leftover frames.
   io::SavedState save() const;

@@ -50,6 +50,11 @@ class Runtime {
   size_t spare_bytes() const;                 // the other fifth
   StepCost step_cost(const Sampling& sampling, int worlds) const;  // with full windows
 
+  // Device memory for RolloutStep::into, which may outlive the runtime.
+  std::shared_ptr<void> allocate(size_t bytes) { return engine_.allocate(bytes); }
+  void copy(void* to, const void* from, size_t bytes) { engine_.copy(to, from, bytes); }
+
+  void check(const Action& action) const { engine_.check(action); }
   // One model step of each rollout, as a batch. After an InputError, none has changed.
   void step(std::span<const RolloutStep> steps);
   // The same, but throws std::runtime_error afterwards if a frame is not finite.

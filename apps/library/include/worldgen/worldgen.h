@@ -11,6 +11,7 @@
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <variant>
@@ -30,8 +31,18 @@ class InputError : public std::runtime_error {
 // The program's options without their dashes, such as {{"device", "cpu"}, {"threads", "4"}}.
 using Options = std::map<std::string, std::string>;
 
-// An id, a name such as "up", or a keyboard and mouse reading such as "W+mouse(12,0)".
+// An id, a name such as "up", a keyboard and mouse reading such as "W+mouse(12,0)", or a vector
+// such as "(0.5,-1)".
 using Action = std::variant<int, std::string>;
+
+// What World::rollout() gives.
+struct Rollouts {
+  int frames = 0;                    // of each candidate
+  std::vector<std::uint8_t> pixels;  // [candidates, frames, height, width, channels]
+  // Both [candidates, horizon], or empty if the model has no reward head.
+  std::vector<float> rewards;
+  std::vector<bool> terminated;
+};
 
 // A model on a device. Copies share it. Use it and its worlds from one thread at a time.
 class Engine {
@@ -49,6 +60,8 @@ class Engine {
 
   int action_count() const;                       // ids start at 0
   std::vector<std::string> action_names() const;  // by id, as far as the config names them
+  int action_dim() const;  // the numbers in an action that is a vector; otherwise 0
+  bool has_reward_head() const;
 
   std::string device() const;  // "cpu" or "cuda:N"
   // What the program would print on loading: warnings, then the device and why it is not a GPU.
@@ -77,6 +90,12 @@ class World {
   World& operator=(World&& other) noexcept;
   ~World();
 
+  // Copies made on the device. They draw this world's noise, or fork i draws that of `seed` + i.
+  std::vector<World> fork(int count, std::optional<std::uint64_t> seed = {}) const;
+  std::uint64_t seed() const;
+  void reseed(std::uint64_t seed);  // for the noise of later steps
+  void reset();                     // forgets its past, but keeps its text or its picture
+
   // For a model that follows a text, from the next step on. Such a model's only action is 0.
   void set_text(const std::string& text);
 
@@ -84,8 +103,15 @@ class World {
   // Steps worlds of one engine as a batch. Each gets the frames that it would get alone.
   static void step(const std::vector<World*>& worlds, const std::vector<Action>& actions);
 
+  // Tries [candidates][horizon] actions, each row on a fork. This world stays as it is.
+  Rollouts rollout(const std::vector<std::vector<Action>>& candidates,
+                   std::optional<std::uint64_t> seed = {}) const;
+
   // The last step's frames, [frames, height, width, channels], until the next step. Empty at first.
   const std::vector<std::uint8_t>& pixels() const;
+  // The last step's, by the model's reward head. Without one they are 0 and false.
+  float reward() const;
+  bool terminated() const;
 
   // Both append frames to the world's past. `actions` is a script such as "up*3,stay", or a file.
   // A Matrix-Game world needs one, and starts afresh from its last frame.

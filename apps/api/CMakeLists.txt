@@ -1,0 +1,4 @@
+add_library(worldgen_api STATIC)
+worldgen_add_folders(worldgen_api .)
+worldgen_configure_target(worldgen_api)
+target_link_libraries(worldgen_api PUBLIC worldgen_runtime)
