@@ -4,13 +4,22 @@
 # ../samples/models/NAME, which stays true.
 set(readable FILE_PERMISSIONS OWNER_READ OWNER_WRITE GROUP_READ WORLD_READ)
 install(DIRECTORY configs DESTINATION ${data_folder} ${readable})
-install(DIRECTORY samples/models samples/library DESTINATION ${data_folder}/samples ${readable})
-install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DOCDIR} ${readable})
-install(FILES README.md CHANGELOG.md cmake/copyright DESTINATION ${CMAKE_INSTALL_DOCDIR})
+install(DIRECTORY samples/models DESTINATION ${data_folder}/samples ${readable})
+install(FILES cmake/copyright DESTINATION ${CMAKE_INSTALL_DOCDIR})
 
 if(TARGET worldgen-cuda)
   install(TARGETS worldgen-cuda LIBRARY DESTINATION ${module_folder})
 endif()
+
+if(SKBUILD)  # a wheel, whose package folder is the prefix
+  install(TARGETS worldgen)
+  install(TARGETS worldgen_python LIBRARY DESTINATION .)
+  return()
+endif()
+
+install(DIRECTORY samples/library DESTINATION ${data_folder}/samples ${readable})
+install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DOCDIR} ${readable})
+install(FILES README.md CHANGELOG.md DESTINATION ${CMAKE_INSTALL_DOCDIR})
 
 if(TARGET worldgen_library)
   include(CMakePackageConfigHelpers)

@@ -1,0 +1,5 @@
+"""`python -m worldgen` runs the worldgen program."""
+
+from _worldgen_program import main
+
+main()
