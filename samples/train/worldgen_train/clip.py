@@ -93,9 +93,17 @@ def predict_clips(
     The first `prefix` frames, a scalar, see one another. The second result is the tokens
     [B, F, tokens, d_model] that enter the last block.
     """
+    x, c, entering = run_blocks(w, spec, frames, actions, t, prefix)
+    return dit.unembed(w, spec, x, c), entering
+
+
+def run_blocks(
+    w: Weights, spec: Spec, frames: Tensor, actions: Tensor, t: Tensor, prefix: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The tokens that leave the last block, their conditioning, and the tokens that enter it."""
     count = frames.shape[1]
     c = dit.condition(w, spec, actions, t)
-    x = dit.embed(w, spec, frames)
+    x = dit.with_actions(w, spec, dit.embed(w, spec, frames), actions)
     kind = frames.device.type
     dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else x.dtype
     plan = banded if count <= spec.n_window or only_distance_matters(spec) else gathered
@@ -107,4 +115,4 @@ def predict_clips(
             x = dit.retention_block(b, spec, x, c, None)[0]
         else:
             x = dit.block(b, spec, x, c, partial(attend, b))
-    return dit.unembed(w, spec, x, c), entering
+    return x, c, entering

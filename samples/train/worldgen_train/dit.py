@@ -52,6 +52,16 @@ def embed(w: Weights, spec: Spec, frames: Tensor) -> Tensor:
     return torch.unflatten(x, 0, frames.shape[:2])
 
 
+def with_actions(w: Weights, spec: Spec, x: Tensor, actions: Tensor) -> Tensor:
+    """Vectors [B, F, dim] join the tokens [B, F, tokens, d_model]. Ids act through adaLN instead."""
+    if not spec.action_dim:
+        return x
+    low, high = w["action_vector.low"], w["action_vector.high"]
+    embedded = linear(w, "action_vector.embed", (2 * (actions - low) / (high - low) - 1).clamp(-1, 1))
+    mixed = linear(w, "action_vector.mix", nn.rms_norm(x, x.shape[-1:], None, RMS_EPSILON))
+    return x + linear(w, "action_vector.out", nn.silu(mixed + embedded[:, :, None]))
+
+
 def time_index(spec: Spec, t: Tensor) -> Tensor:
     if spec.model_id == "dit":
         return (t.float() * (spec.T - 1)).long()
@@ -60,6 +70,8 @@ def time_index(spec: Spec, t: Tensor) -> Tensor:
 
 def condition(w: Weights, spec: Spec, actions: Tensor, t: Tensor) -> Tensor:
     """[B, F] actions and noise levels -> [B, F, 1, d_model], SiLU applied."""
+    if spec.action_dim:
+        actions = torch.zeros(actions.shape[:2], dtype=torch.long, device=actions.device)
     time = linear(w, "time_emb_mixer", w["time_emb.pe"][time_index(spec, t)])
     return nn.silu(time + nn.embedding(actions, w["action_emb.weight"]))[:, :, None]
 
@@ -149,6 +161,12 @@ def unembed(w: Weights, spec: Spec, x: Tensor, c: Tensor) -> Tensor:
     (rows, cols), p = spec.grid, spec.patch_size
     x = x.reshape(*x.shape[:2], rows, cols, p, p, spec.in_channels).permute(0, 1, 6, 2, 4, 3, 5)
     return x.reshape(*x.shape[:3], spec.height, spec.width)
+
+
+def outcomes(w: Weights, x: Tensor, c: Tensor) -> Tensor:
+    """[B, F, tokens, d_model] -> [B, F, 2]: the standardised reward, and the logit of an ending."""
+    shift, scale = linear(w, "modulation.1", c).chunk(2, -1)
+    return linear(w, "reward_head", modulated(w, "norm", x, shift, scale)).float().mean(2)
 
 
 def block_weights(w: Weights, spec: Spec) -> list[Weights]:

@@ -1,6 +1,8 @@
 """Training clips from recordings: frames.npy with actions.npy, or videos with action files."""
 
 import os
+import warnings
+import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,36 +12,41 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn import functional as nn
 
 from worldgen_train.action_files import SUFFIXES, load_array, read_actions
+from worldgen_train.package import worldgen_module
 from worldgen_train.sources import Clips
 from worldgen_train.spec import Spec
 
 VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".gif", ".y4m")
-PIXEL_FORMATS = {1: "gray", 3: "rgb24", 4: "rgba"}
-FRAMES_AT_ONCE = 64
 
 
 @dataclass(frozen=True)
 class Recording:
     frames: Tensor  # [F, C, H, W] bytes, at the model's size
-    actions: Tensor  # [F]
+    actions: Tensor  # [F] ids, or [F, dim] vectors
+
+
+def read_frames(source: Path | NDArray[Any], spec: Spec) -> Tensor:
+    shape = spec.height, spec.width, spec.in_channels
+    frames = worldgen_module().read_frames(source, shape, fit="stretch")
+    return torch.from_numpy(frames).permute(0, 3, 1, 2).contiguous()
 
 
 def fitted(path: Path, frames: NDArray[Any], spec: Spec) -> Tensor:
     """[F, H, W, C], as bytes or in [-1, 1] -> bytes, stretched as worldgen stretches a prompt."""
-    values = torch.from_numpy(frames.astype(np.float32)).permute(0, 3, 1, 2)
-    if frames.dtype != np.uint8:
-        # worldgen's own arrays overshoot a little; bytes stored as floats are far outside.
-        if not values.abs().max() <= 2:
-            raise ValueError(f"{path}: floats must be in [-1, 1]; store 0 to 255 as uint8")
-        values = (values.clamp(-1, 1) + 1) * 127.5
-    size = (spec.height, spec.width)
-    if values.shape[2:] != size:
-        shrinks = values.shape[2] >= spec.height and values.shape[3] >= spec.width
-        values = nn.interpolate(values, size, mode="area" if shrinks else "bilinear")
-    return values.round().to(torch.uint8).contiguous()
+    # worldgen's own arrays overshoot a little; bytes stored as floats are far outside.
+    if frames.dtype != np.uint8 and not max(-float(frames.min()), float(frames.max())) <= 2:
+        raise ValueError(f"{path}: floats must be in [-1, 1]; store 0 to 255 as uint8")
+    try:
+        with warnings.catch_warnings(record=True) as heard:
+            warnings.simplefilter("always")
+            pixels = read_frames(frames, spec)
+    except ValueError as error:
+        raise ValueError(str(error).replace("the array", str(path), 1)) from error
+    for warning in heard:
+        warnings.warn(str(warning.message).replace("the array", str(path), 1), stacklevel=2)
+    return pixels
 
 
 def check_memory(path: Path, frames: int, spec: Spec) -> None:
@@ -62,33 +69,15 @@ def read_array(path: Path, actions: Path, spec: Spec, names: Sequence[str]) -> I
     if array.size == 0:
         raise ValueError(f"{path}: has no frames")
     check_memory(path, int(np.prod(array.shape[:-3])), spec)
-    ids = read_actions(actions, array.shape[:-3], names).reshape(-1, array.shape[-4])
-    for clip, clip_ids in zip(array if array.ndim == 5 else array[None], ids, strict=True):
-        starts = range(0, len(clip), FRAMES_AT_ONCE)
-        frames = torch.cat([fitted(path, clip[i : i + FRAMES_AT_ONCE], spec) for i in starts])
-        yield Recording(frames, torch.from_numpy(clip_ids))
+    ids = torch.from_numpy(read_actions(actions, array.shape[:-3], names, spec.action_dim))
+    frames = fitted(path, array.reshape(-1, *array.shape[-3:]), spec)
+    yield from map(Recording, frames.split(array.shape[-4]), ids if array.ndim == 5 else [ids])
 
 
 def read_video(path: Path, spec: Spec, frames_before: int) -> Tensor:
-    try:
-        import av
-    except ImportError as error:
-        raise ValueError(f"{path}: reading videos needs PyAV: pip install av") from error
-    if spec.in_channels not in PIXEL_FORMATS:
-        raise ValueError(f"{path}: a video has 1, 3 or 4 channels, not {spec.in_channels}")
-    frames: list[Tensor] = []
-    try:
-        with path.open("rb") as file, av.open(file) as container:
-            for frame in container.decode(video=0) if container.streams.video else ():
-                pixels = frame.to_ndarray(format=PIXEL_FORMATS[spec.in_channels])
-                upright = np.rot90(np.atleast_3d(pixels), round(frame.rotation / 90))
-                frames.append(fitted(path, upright[None], spec))
-                check_memory(path, frames_before + len(frames), spec)
-    except av.FFmpegError as error:
-        raise ValueError(f"{path}: not a video that can be read: {error.strerror}") from error
-    if not frames:
-        raise ValueError(f"{path}: has no frames")
-    return torch.cat(frames)
+    frames = read_frames(path, spec)
+    check_memory(path, frames_before + len(frames), spec)
+    return frames
 
 
 def action_file(files: Sequence[Path], stem: str, of: Path) -> Path:
@@ -102,18 +91,26 @@ def action_file(files: Sequence[Path], stem: str, of: Path) -> Path:
     return found[0]
 
 
+def visible_files(folder: Path) -> list[Path]:
+    return sorted(f for f in folder.iterdir() if f.is_file() and not f.name.startswith("."))
+
+
+def footage_files(folder: Path) -> list[Path]:
+    files = visible_files(folder)
+    arrays = [f for f in files if f.name.lower() == "frames.npy"]
+    return arrays + [f for f in files if f.suffix.lower() in VIDEO_SUFFIXES]
+
+
 def read_recordings(path: Path, spec: Spec, names: Sequence[str]) -> list[Recording]:
     """`path` is a folder, or one array or video whose actions lie beside it."""
     if not path.exists():
         raise ValueError(f"{path}: does not exist")
-    folder = path if path.is_dir() else path.parent
-    files = sorted(f for f in folder.iterdir() if f.is_file() and not f.name.startswith("."))
-    chosen = [f for f in files if f.name.lower() == "frames.npy"]
-    chosen += [f for f in files if f.suffix.lower() in VIDEO_SUFFIXES]
-    if not path.is_dir():
-        chosen = [path]
+    files = visible_files(path if path.is_dir() else path.parent)
+    chosen = footage_files(path) if path.is_dir() else [path]
     if not chosen:
-        raise ValueError(f"{path}: has neither frames.npy nor videos ({' '.join(VIDEO_SUFFIXES)})")
+        raise ValueError(
+            f"{path}: has neither frames.npy nor videos ({' '.join(VIDEO_SUFFIXES)}), nor .npz episodes"
+        )
     # A missing file is reported before anything is decoded.
     stems = ["actions" if file.suffix.lower() == ".npy" else file.stem for file in chosen]
     pairs = [(f, action_file(files, stem, f)) for f, stem in zip(chosen, stems, strict=True)]
@@ -123,7 +120,7 @@ def read_recordings(path: Path, spec: Spec, names: Sequence[str]) -> list[Record
             recordings += read_array(file, actions, spec, names)
         else:
             frames = read_video(file, spec, sum(len(r.frames) for r in recordings))
-            ids = read_actions(actions, (len(frames),), names)
+            ids = read_actions(actions, (len(frames),), names, spec.action_dim)
             recordings.append(Recording(frames, torch.from_numpy(ids)))
     return recordings
 
@@ -143,8 +140,14 @@ class Footage:
                 f"a clip has {frames} frames, but the longest recording has {longest}; "
                 "lower --clip-frames, or a pilot's frames and horizon"
             )
-        self.action_count = 1 + max(int(r.actions.max()) for r in recordings)
+        actions = torch.cat([r.actions for r in recordings])
+        self.action_count = 1 if actions.ndim == 2 else 1 + int(actions.max())
+        self.checksum = zlib.crc32(actions.numpy().tobytes())
         self.starts = torch.tensor([len(r.frames) - frames + 1 for r in self.recordings])
+
+    def bounds(self) -> Tensor:
+        """[2, dim]: the least and the greatest of each number of the vectors."""
+        return torch.stack(torch.cat([r.actions for r in self.recordings]).aminmax(dim=0))
 
     def played(self) -> tuple[int, ...]:
         return tuple(torch.cat([r.actions for r in self.recordings]).unique().tolist())

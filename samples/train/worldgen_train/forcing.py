@@ -4,8 +4,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional as nn
 
-from worldgen_train.clip import predict_clips
+from worldgen_train import dit
+from worldgen_train.clip import run_blocks
 from worldgen_train.dit import Weights
+from worldgen_train.episodes import Episodes
+from worldgen_train.footage import Footage
 from worldgen_train.positions import computed_tables
 from worldgen_train.recipes import Recipe
 from worldgen_train.sources import Clips, Source
@@ -13,6 +16,7 @@ from worldgen_train.spec import Spec
 from worldgen_train.weights import initial_weights
 
 PROBE = "probe"  # [facts, d_model], among the weights while training
+LEAST_MOTION = 0.05  # of a pixel's value between frames
 RECALL_TOLERANCE = 0.3  # of each channel's mean over the recalled pixels
 
 
@@ -31,13 +35,19 @@ def favour_recent_frames(weights: Weights, spec: Spec) -> None:
 def starting_weights(recipe: Recipe, source: Source) -> Weights:
     weights = initial_weights(recipe.spec, source.action_count)
     favour_recent_frames(weights, recipe.spec)
+    if recipe.spec.action_dim and isinstance(source, Footage | Episodes):
+        low, high = source.bounds()
+        weights["action_vector.low"] = low.clone()
+        weights["action_vector.high"] = torch.where(high > low, high, low + low.abs() + 1)
+    if recipe.spec.reward_head and isinstance(source, Episodes):
+        weights["reward_head.moments"] = source.reward_moments()
     if source.fact_count > 0:
         weights[PROBE] = 0.02 * torch.randn(source.fact_count, recipe.spec.d_model)
     return weights
 
 
 def noise_levels(recipe: Recipe, clips: Clips, prefix: Tensor) -> Tensor:
-    shape, device = clips.actions.shape, clips.actions.device
+    shape, device = clips.actions.shape[:2], clips.actions.device
     t = torch.sigmoid(recipe.noise_centre + 1.2 * torch.randn(shape, device=device))
     pick = torch.rand(shape, device=device)
     least, most = recipe.clean_share
@@ -70,19 +80,30 @@ def recall_counts(recalled: Tensor, error: Tensor, t: Tensor) -> Tensor:
     return torch.stack((right.sum(), asked.sum())).float()
 
 
+def outcome_loss(w: Weights, said: Tensor, outcomes: Tensor) -> Tensor:
+    """At every noise level, as a rollout reads the head in whichever pass is its last."""
+    (mean, deviation), (rewards, ends, known) = w["reward_head.moments"], outcomes.unbind(-1)
+    errors = (said[..., 0] - (rewards - mean) / deviation).square()
+    errors = errors + nn.binary_cross_entropy_with_logits(said[..., 1], ends, reduction="none")
+    return (errors * known).mean()
+
+
 def forcing_loss(w: Weights, recipe: Recipe, clips: Clips) -> tuple[Tensor, Tensor]:
     """The loss, and recall_counts()."""
     spec, device = recipe.spec, clips.frames.device
     prefix = torch.randint(spec.prefix_frames + 1, (), device=device)
     t = noise_levels(recipe, clips, prefix)
-    actions = clips.actions * (torch.rand(t.shape, device=device) >= recipe.action_dropout)
+    kept = torch.rand(t.shape, device=device) >= recipe.action_dropout
+    actions = clips.actions * (kept[..., None] if spec.action_dim else kept)
     given = clips.frames if clips.faulty is None else clips.faulty
     given = worn(given, recipe.wear) if recipe.wear > 0 else given
     velocity = given - torch.randn_like(given)
     noisy = given - t[..., None, None, None] * velocity
     # A CUDA graph must redo the casts of the weights at every step, so autocast keeps none.
     with torch.autocast(device.type, torch.bfloat16, device.type == "cuda", cache_enabled=False):
-        output, tokens = predict_clips(w, spec, noisy, actions, t, prefix)
+        x, c, tokens = run_blocks(w, spec, noisy, actions, t, prefix)
+        output = dit.unembed(w, spec, x, c)
+        said = dit.outcomes(w, x, c) if spec.reward_head else None
     if spec.prediction == "velocity":
         error, weight = output.float() - velocity, t.square().clamp(max=0.5)
     else:
@@ -91,7 +112,14 @@ def forcing_loss(w: Weights, recipe: Recipe, clips: Clips) -> tuple[Tensor, Tens
     if clips.recalled is not None:
         squares = squares * (1 + recipe.recall_weight * clips.recalled)
         counts = recall_counts(clips.recalled, error.detach(), t)
+    if recipe.motion_weight > 0:
+        moved = clips.frames.diff(dim=1, prepend=clips.frames[:, :1]).abs().amax(2)
+        squares = squares * (1 + recipe.motion_weight * (moved > LEAST_MOTION))
+    if clips.used is not None:
+        weight = weight * clips.used
     loss = (squares.mean((2, 3)) * weight).mean()  # a clean frame is context only
+    if said is not None and clips.outcomes is not None:
+        loss = loss + recipe.outcome_weight * outcome_loss(w, said, clips.outcomes)
     if clips.facts is not None:
         read = nn.linear(nn.rms_norm(tokens, tokens.shape[-1:]), w[PROBE])
         loss = loss + recipe.fact_weight * (read - clips.facts[:, :, None]).square().mean()

@@ -12,8 +12,10 @@ from worldgen_train.forcing import forcing_loss
 from worldgen_train.imitation import imitation_loss
 from worldgen_train.pilot import PilotSpec
 from worldgen_train.recipes import Recipe
-from worldgen_train.sources import Clips
+from worldgen_train.sources import Clips, Source
+from worldgen_train.weights import DATA_TENSORS
 
+VALIDATION_BATCHES = 16
 STEPS_BEFORE_CAPTURE = 3  # they make the optimiser's state and the libraries' workspaces
 # cuDNN's attention is left out: it compiles kernels on first use.
 ATTENTION = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]
@@ -63,7 +65,7 @@ class Muon:
 def is_learned(name: str, recipe: Recipe) -> bool:
     if name.startswith("rope_seq."):
         return recipe.spec.rope_type == "learn" and bool(attention_blocks(recipe))
-    return name != "time_emb.pe"
+    return name not in ("time_emb.pe", *DATA_TENSORS)
 
 
 def attention_blocks(recipe: Recipe) -> int:
@@ -132,13 +134,24 @@ class Learner:
         self.adam.load_state_dict(self.adam.state_dict() | {"state": state["adam"]})
         self.adam.param_groups[0]["lr"] = self.other_rate  # loading made a copy of it
 
+    @torch.no_grad()
+    def validate(self, source: Source) -> float:
+        """The loss on the same clips and noise every time. Training's random numbers stay as they are."""
+        cards = [self.totals.device] if self.totals.is_cuda else []
+        with torch.random.fork_rng(cards), sdpa_kernel(ATTENTION):
+            torch.manual_seed(0)
+            losses = [self._loss(source.sample())[0] for _ in range(VALIDATION_BATCHES)]
+        return float(torch.stack(losses).mean())
+
+    def _loss(self, clips: Clips) -> tuple[Tensor, Tensor]:
+        if not isinstance(self.recipe.spec, PilotSpec):
+            return forcing_loss(self.weights, self.recipe, clips)
+        loss = imitation_loss(self.weights, self.recipe.spec, clips, self.recipe.wear)
+        return loss, loss.new_zeros(2)
+
     def _learn(self, clips: Clips) -> None:
         with sdpa_kernel(ATTENTION):
-            if isinstance(self.recipe.spec, PilotSpec):
-                loss = imitation_loss(self.weights, self.recipe.spec, clips, self.recipe.wear)
-                counts = loss.new_zeros(2)
-            else:
-                loss, counts = forcing_loss(self.weights, self.recipe, clips)
+            loss, counts = self._loss(clips)
             loss.backward()
         torch.nn.utils.clip_grad_norm_(self.learned, 1.0)
         self.muon.step()

@@ -56,9 +56,18 @@ def log_line(progress: Progress, totals: list[float]) -> str:
 
 
 def train(
-    learner: Learner, source: Source, folder: RunFolder, budget: Budget, save_seconds: float
+    learner: Learner,
+    source: Source,
+    folder: RunFolder,
+    budget: Budget,
+    save_seconds: float,
+    held_out: Source | None = None,
+    keep_every: int | None = None,
 ) -> int:
-    """Resumes if it can. Returns the signal that stopped it, or 0."""
+    """Resumes if it can. Returns the signal that stopped it, or 0.
+
+    The loss on `held_out` is logged whenever the model is saved or kept.
+    """
     progress = folder.resume(learner)
     if progress.steps > 0:
         print(f"resuming after step {progress.steps}", file=sys.stderr)
@@ -73,17 +82,29 @@ def train(
             progress.steps += 1
             progress.seconds = time.monotonic() - start
             is_last = budget.used(progress) == 1
-            if learner.totals.is_cuda and progress.steps % STEPS_BETWEEN_WAITS and not is_last:
+            is_kept = keep_every is not None and progress.steps % keep_every == 0
+            is_due = is_last or is_kept or progress.steps % STEPS_BETWEEN_WAITS == 0
+            if learner.totals.is_cuda and not is_due:
                 continue
             totals = [a + b for a, b in zip(totals, learner.take_totals(), strict=True)]
             if not math.isfinite(totals[1]):
                 raise FloatingPointError(f"the loss is not finite at step {progress.steps}")
             bar.n = budget.used(progress)
             bar.update(0)
-            if is_last or progress.seconds - logged >= LOG_SECONDS:
-                bar.write(log_line(progress, totals), file=sys.stderr)
+            is_saved = progress.seconds - saved >= save_seconds
+            is_stored = is_last or is_kept or is_saved
+            if is_stored or progress.seconds - logged >= LOG_SECONDS:
+                entry = {"step": progress.steps, "seconds": progress.seconds, "loss": totals[1] / totals[0]}
+                line = log_line(progress, totals)
+                if held_out is not None and is_stored:
+                    entry["val_loss"] = learner.validate(held_out)
+                    line += f", held out {entry['val_loss']:.5f}"
+                folder.log(entry)
+                bar.write(line, file=sys.stderr)
                 logged, totals = progress.seconds, [0.0] * 4
-            if progress.seconds - saved >= save_seconds:
+            if is_kept:
+                folder.keep(learner, progress)
+            if is_saved:
                 folder.save(learner, progress)
                 saved = progress.seconds
         folder.save(learner, progress)

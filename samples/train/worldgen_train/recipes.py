@@ -32,6 +32,8 @@ class Recipe:
     # How much the inputs are blurred, faded and tinted, as a rollout's own frames may be. The
     # model learns to undo that, so its errors do not pile up.
     wear: float = 0.0
+    motion_weight: float = 0.0  # extra, of the pixels that differ from the frame before
+    outcome_weight: float = 0.02  # of the reward head's loss, beside that of the frames
 
 
 PONG = Recipe(
@@ -96,6 +98,21 @@ FOOTAGE = Recipe(
     action_dropout=0.0,  # in a user's footage, action 0 may be a real one
 )
 
+# One pass predicts a frame, which suits an environment whose next frame follows from the last few.
+SMALL = Recipe(
+    replace(LARGE_PATCHES, width=32, height=32, d_model=96, n_heads=3, n_blocks=3, n_window=4),
+    sections={"sampling": {"steps": 1, "commit": "clean"}},
+    steps=4000,
+    batch=16,
+    clip_frames=4,
+    other_rate=3e-3,
+    clean_share=(0.6, 0.6),
+    blind_share=0.4,
+    action_dropout=0.0,
+    wear=0.2,
+    motion_weight=4.0,
+)
+
 PONG_PILOT = Recipe(
     PilotSpec(width=32, height=32, patch_size=8, rope_type="neox", rope_dim=16),
     PongGame,
@@ -112,6 +129,7 @@ RECIPES = {
     "room": ROOM,
     "room-twin": replace(ROOM, spec=LARGE_PATCHES),
     "footage": FOOTAGE,
+    "small": SMALL,
     "pong-pilot": PONG_PILOT,
     "pilot": PILOT,
 }

@@ -1,6 +1,7 @@
 """The folder of a training run: its checkpoint, and the model that worldgen reads."""
 
 import fcntl
+import json
 import os
 import pickle
 from dataclasses import dataclass
@@ -16,9 +17,12 @@ from worldgen_train.files import replacing
 from worldgen_train.forcing import PROBE
 from worldgen_train.learner import Learner
 from worldgen_train.recipes import Recipe
+from worldgen_train.spec import Spec
+from worldgen_train.weights import DATA_TENSORS
 
 CHECKPOINT_VERSION = 1
 CHECKPOINT, CONFIG, WEIGHTS, SAMPLE = "resume.pt", "config.yaml", "model.safetensors", "sample.gif"
+LOG = "log.jsonl"
 
 
 @dataclass
@@ -69,17 +73,28 @@ class RunFolder:
             raise ValueError(f"{file}: is damaged, or not this trainer's") from error
         if version != CHECKPOINT_VERSION:
             raise ValueError(f"{file}: is in version {version}; this trainer reads version 1")
+        settings = vars(Spec()) | saved["settings"]  # an earlier release had fewer options
         for key, value in self.settings.items():
-            if saved["settings"].get(key) != value:
+            if settings.get(key) != value:
                 raise ValueError(
-                    f"{file}: was trained with {key} {saved['settings'].get(key)}, not {value}; "
-                    "repeat its settings, or choose another -o"
+                    f"{file}: was trained with {key} {settings.get(key)}, not {value}; repeat its "
+                    f"settings, or go on from its weights with --init {self.path} and another -o"
                 )
         learner.restore(saved["learner"])
         torch.set_rng_state(saved["random"]["cpu"])
         if learner.totals.is_cuda and "cuda" in saved["random"]:
             torch.cuda.set_rng_state(saved["random"]["cuda"])
         return Progress(**saved["progress"])
+
+    def log(self, entry: dict[str, float]) -> None:
+        with (self.path / LOG).open("a") as file:
+            print(json.dumps(entry), file=file)
+
+    def keep(self, learner: Learner, progress: Progress) -> None:
+        """A copy of the model that later steps leave alone."""
+        folder = self.path / f"step-{progress.steps:06}"
+        folder.mkdir(exist_ok=True)
+        write_model(folder, learner.recipe, learner.weights)
 
     def save(self, learner: Learner, progress: Progress) -> None:
         """The checkpoint, and then the model as it stands."""
@@ -98,9 +113,10 @@ class RunFolder:
 
 
 def write_model(folder: Path, recipe: Recipe, weights: Weights) -> None:
-    """In bf16, but for the rotation tables, whose rounding would blur positions."""
+    """In bf16, but for the rotation tables, whose rounding would blur positions, and the bounds."""
+    exact = ("rope_seq.", *DATA_TENSORS)
     stored = {
-        name: (tensor if name.startswith("rope_seq.") else tensor.bfloat16()).detach().cpu()
+        name: (tensor if name.startswith(exact) else tensor.bfloat16()).detach().cpu()
         for name, tensor in weights.items()
         if name != PROBE
     }

@@ -20,6 +20,7 @@ CachedFrame = dict[int, tuple[Tensor, Tensor]]
 class History:
     frames: list[CachedFrame] = field(default_factory=list)  # oldest first
     states: dict[int, Tensor] = field(default_factory=dict)  # of the retention blocks
+    outcomes: Tensor | None = None  # [B, F, 2] of the newest frames; see dit.outcomes
 
 
 def predict(
@@ -49,13 +50,14 @@ def predict(
         mixed = nn.scaled_dot_product_attention(q, k, v, bias, scale=spec.logit_scale)
         return mixed.transpose(1, 2)
 
-    c = dit.condition(w, spec, actions, t.expand(actions.shape))
-    x = dit.embed(w, spec, frames)
+    c = dit.condition(w, spec, actions, t.expand(actions.shape[:2]))
+    x = dit.with_actions(w, spec, dit.embed(w, spec, frames), actions)
     for layer, b in enumerate(dit.block_weights(w, spec)):
         if layer in spec.retention_layers:
             x, fresh.states[layer] = dit.retention_block(b, spec, x, c, past.states.get(layer))
         else:
             x = dit.block(b, spec, x, c, partial(attend, layer, b))
+    fresh.outcomes = dit.outcomes(w, x, c) if spec.reward_head else None
     return dit.unembed(w, spec, x, c), fresh
 
 
@@ -75,6 +77,7 @@ class Sampler:
         self.w, self.spec, self.cfg, self.commit = w, spec, cfg, commit
         self.levels = schedule(steps).to(w["registers"].device)
         self.past = History()
+        self.outcomes: list[Tensor] = []  # [B, 2] for each generated frame: reward and P(end)
 
     @torch.no_grad()
     def generate(self, z: Tensor, action: Tensor) -> Tensor:
@@ -83,6 +86,10 @@ class Sampler:
             output, fresh = self._predict(z[:, None], action[:, None], t)
             v = output[:, 0] if self.spec.prediction == "velocity" else (output[:, 0] - z) / t
             z = z + (t - t_next) * v
+        if fresh.outcomes is not None:
+            reward, logit = fresh.outcomes[: len(z), 0].unbind(-1)
+            mean, deviation = self.w["reward_head.moments"]
+            self.outcomes.append(torch.stack((mean + deviation * reward, logit.sigmoid()), -1))
         if self.commit == "clean":
             self.prompt(z, action)
         else:

@@ -17,7 +17,7 @@ PILOT_EPISODES_PER_CLIP = 2_000
 @dataclass(frozen=True)
 class Clips:
     frames: Tensor  # [B, F, C, H, W] in [-1, 1]
-    actions: Tensor  # [B, F]
+    actions: Tensor  # [B, F] ids, or [B, F, dim] vectors
     # [B, F, H, W] in [0, 1]: pixels that only a memory beyond the window can predict.
     recalled: Tensor | None = None
     # [B, F, facts]: what the model should know at each frame, whether or not the frame shows it.
@@ -26,6 +26,9 @@ class Clips:
     novel: Tensor | None = None
     # Like `frames`, with the faults that a rollout's own frames tend to have. The model gets these.
     faulty: Tensor | None = None
+    used: Tensor | None = None  # [B, F]: false past the end of an episode
+    # [B, F, 3]: the reward that came with each frame, whether it is terminal, and 1 if it has these.
+    outcomes: Tensor | None = None
 
 
 class Source(Protocol):

@@ -59,6 +59,8 @@ class Spec:
     prefix_frames: int = 0
     retention_layers: tuple[int, ...] = ()
     retention_mask: str = "open"
+    action_dim: int = 0  # of an action that is a vector
+    reward_head: bool = False
 
     @classmethod
     def keys(cls) -> list[str]:
@@ -106,6 +108,7 @@ class Spec:
                 self.rope_dim == 0 or self.rope_type in ("rope", "neox")
             ),
             "sink_frames must be 0 to n_window - 1": 0 <= self.sink_frames < self.n_window,
+            "action_dim must be 0 to 256": 0 <= self.action_dim <= 256,
             "prefix_frames must be 0 to n_window": 0 <= self.prefix_frames <= self.n_window,
             "retention_layers must name blocks from 0 to n_blocks - 1, once each": (
                 len(set(self.retention_layers) & set(range(self.n_blocks)))

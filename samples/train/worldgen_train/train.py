@@ -4,7 +4,7 @@ import argparse
 import math
 import re
 import sys
-import zlib
+import warnings
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,9 +13,12 @@ import torch
 import yaml
 
 from worldgen_train.command_line import positive
+from worldgen_train.data import identity, open_data, sample_source
+from worldgen_train.episodes import episode_files, first_entries
 from worldgen_train.files import write_gif
-from worldgen_train.footage import Footage, read_recordings
+from worldgen_train.footage import Footage
 from worldgen_train.forcing import starting_weights
+from worldgen_train.init_weights import config_beside, initialised
 from worldgen_train.learner import Learner
 from worldgen_train.loop import Budget, train
 from worldgen_train.pilot import PilotSpec, initial_pilot
@@ -57,7 +60,9 @@ def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="worldgen-train", description=__doc__)
     add = parser.add_argument
     add("--recipe", type=str.lower, choices=RECIPES, help="default with --data: footage")
-    add("--data", type=Path, metavar="PATH", help="frames.npy and actions.npy, or videos")
+    add("--data", type=Path, metavar="PATH", help=".npz episodes, videos, or frames.npy")
+    add("--val", type=Path, metavar="PATH", help="held-out data of the same kind, to log the loss on")
+    add("--init", type=Path, metavar="WEIGHTS", help="a checkpoint or a run's folder to start from")
     add("--action-names", type=action_names, metavar="A,B,...", help="of --data's ids, from 0")
     add("-o", "--output", type=Path, metavar="DIR", required=True, help="a run there is resumed")
     add("--config", type=Path, metavar="FILE", help="its model in place of the recipe's")
@@ -78,6 +83,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--device", choices=("auto", "cpu", "cuda"), default="auto")
     add("--no-graph", action="store_true", help="do not capture the step as a CUDA graph")
     add("--save-every", type=above_zero, default=60.0, metavar="S", help="seconds (default 60)")
+    add("--keep-every", type=positive, metavar="N", help="keeps the model every N steps")
     add("--sample-frames", type=int, default=64, metavar="N", help="0 for no sample")
     return parser
 
@@ -93,6 +99,12 @@ def clip_length(given: int | None, recipe: Recipe) -> int:
     frames = given or max(recipe.clip_frames, enough)
     if frames <= spec.prefix_frames:
         raise ValueError(f"--clip-frames must be above prefix_frames, {spec.prefix_frames}")
+    if frames < spec.n_window:
+        print(
+            f"warning: clips of {frames} frames are shorter than the window of {spec.n_window}, so "
+            f"a rollout meets a longer past than training did; --set n_window={frames} mends that",
+            file=sys.stderr,
+        )
     return frames
 
 
@@ -106,7 +118,15 @@ def chosen_recipe(args: argparse.Namespace) -> Recipe:
         raise ValueError("--action-names needs --data")
     if not 0 <= args.seed < 2**63:
         raise ValueError(f"--seed is {args.seed}; it must be 0 to 2^63 - 1")
-    spec = (recipe.spec.read(args.config) if args.config else recipe.spec).changed(dict(args.set))
+    config = args.config or (args.init and config_beside(args.init))
+    spec = recipe.spec.read(config) if config else recipe.spec
+    if args.data is not None and not isinstance(spec, PilotSpec) and episode_files(args.data):
+        spec = spec.changed(first_entries(args.data))
+    spec = spec.changed(dict(args.set))
+    if args.data is None and (spec.action_dim or spec.reward_head):
+        raise ValueError("action_dim and reward_head need --data; the built-in games have neither")
+    if args.action_names and spec.action_dim:
+        raise ValueError("--action-names is for ids, but these actions are vectors")
     if isinstance(spec, PilotSpec) and "actions" in map(folded, dict(args.set)):
         raise ValueError("a pilot's actions cannot be set: they are those that were played")
     if spec.rope_type == "vid":
@@ -135,31 +155,23 @@ def chosen_device(name: str) -> str:
 
 def open_source(args: argparse.Namespace, recipe: Recipe, device: str) -> tuple[Source, str]:
     """The clips, and what identifies them."""
+    source: Source
     if args.data is None and recipe.game is not None:
-        return recipe.game(recipe.spec, recipe.batch, recipe.clip_frames, device), "game"
-    names = args.action_names or []
-    recordings = read_recordings(args.data, recipe.spec, names)
-    footage = Footage(recordings, recipe.batch, recipe.clip_frames, device)
-    if footage.too_short:
-        print(f"warning: {footage.too_short} recordings are shorter than a clip", file=sys.stderr)
-    if names and footage.action_count > len(names):
-        raise ValueError(f"--action-names has no name for action {footage.action_count - 1}")
-    footage.action_count = max(footage.action_count, len(names))
-    checksum = 0
-    for recording in recordings:
-        checksum = zlib.crc32(recording.actions.numpy().tobytes(), checksum)
-    return footage, f"footage {checksum:08x} of {footage.action_count} actions"
+        source = recipe.game(recipe.spec, recipe.batch, recipe.clip_frames, device)
+    else:
+        source = open_data(args.data, recipe, args.action_names or [], device)
+    return source, identity(source)
 
 
-def sample_source(source: Source, recipe: Recipe, frames: int, device: str) -> Source:
-    """Clips of the sample's length, whatever that of the training clips."""
-    if isinstance(source, Footage):
-        longest = max(len(recording.frames) for recording in source.recordings)
-        if longest < frames:
-            print(f"the sample has {longest} frames, as the longest recording", file=sys.stderr)
-        return Footage(source.recordings, 1, min(frames, longest), device)
-    assert recipe.game is not None
-    return recipe.game(recipe.spec, 1, max(frames, recipe.clip_frames), device, episodes=1)
+def open_held_out(args: argparse.Namespace, recipe: Recipe, source: Source, device: str) -> Source:
+    held_out = open_data(args.val, recipe, args.action_names or [], device)
+    if isinstance(recipe.spec, PilotSpec) and isinstance(held_out, Footage):
+        unknown = set(held_out.played()) - set(recipe.spec.actions)
+    else:
+        unknown = set(range(source.action_count, held_out.action_count))
+    if unknown:
+        raise ValueError(f"{args.val}: has action {max(unknown)}, which the training data lacks")
+    return held_out
 
 
 def warn_of_other_names(config: Path, names: list[str]) -> None:
@@ -199,6 +211,9 @@ def run(args: argparse.Namespace) -> int:
         recipe, weights = replace(recipe, spec=pilot), initial_pilot(pilot)
     else:
         weights = starting_weights(recipe, source)
+    if args.init is not None:
+        weights = initialised(weights, args.init)
+    held_out = args.val and open_held_out(args, recipe, source, device)
     learner = Learner(weights, recipe, device, use_graph=device == "cuda" and not args.no_graph)
     print(
         f"training {sum(tensor.numel() for tensor in learner.learned):,} parameters on {device}, "
@@ -210,7 +225,7 @@ def run(args: argparse.Namespace) -> int:
     with RunFolder(args.output, settings | vars(recipe.spec)) as folder:
         if "actions" in recipe.sections and args.action_names and (args.output / CONFIG).exists():
             warn_of_other_names(args.output / CONFIG, args.action_names)
-        stop = train(learner, source, folder, budget, args.save_every)
+        stop = train(learner, source, folder, budget, args.save_every, held_out, args.keep_every)
     if stop:
         print("interrupted; the same command resumes", file=sys.stderr)
         return 128 + stop
@@ -228,7 +243,9 @@ def run(args: argparse.Namespace) -> int:
 def main() -> None:
     parser = make_parser()
     try:
-        sys.exit(run(parser.parse_args()))
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda text, *_: print(f"warning: {text}", file=sys.stderr)
+            sys.exit(run(parser.parse_args()))
     except (OSError, ValueError) as error:
         parser.exit(2, f"error: {error}\n")
     except FloatingPointError as error:

@@ -11,6 +11,9 @@ from worldgen_train.dit import STEM, STEM_GROUPS, Weights, head_norm_names
 from worldgen_train.spec import Spec, model_section
 
 INITIAL_DECAY_LOGIT = 4.0  # a state keeps 99.9% of itself a frame
+INITIAL_END_LOGIT = -4.0
+# Facts of the data, which are neither learned nor rounded.
+DATA_TENSORS = ("action_vector.low", "action_vector.high", "reward_head.moments")
 
 
 def sinusoids(positions: int, dim: int, base: float) -> tuple[Tensor, Tensor]:
@@ -24,7 +27,7 @@ def initial_weights(spec: Spec, n_actions: int = 4) -> Weights:
     if spec.rope_type == "vid":
         raise ValueError("untrained weights exist for every rope_type but `vid`")
     d, half, p = spec.d_model, spec.d_model // 2, spec.patch_size
-    w = {"registers": torch.randn(1, d) * d**-0.5, "action_emb.weight": torch.randn(n_actions, d)}
+    w = {"registers": torch.randn(1, d) * d**-0.5, "action_emb.weight": torch.randn(1 if spec.action_dim else n_actions, d)}
 
     def add_layer(name: str, *shape: int) -> None:
         w[name + ".weight"] = torch.randn(shape) * (3 * math.prod(shape[1:])) ** -0.5
@@ -82,6 +85,15 @@ def initial_weights(spec: Spec, n_actions: int = 4) -> Weights:
         for name in () if retains else head_norm_names(spec):
             # Either way, logits start with a deviation of d_head ** 0.25.
             add_norm(b + name, spec.d_head, spec.d_head**-0.125 * spec.logit_scale**-0.5)
+    if spec.action_dim:
+        w["action_vector.low"], w["action_vector.high"] = torch.tensor([[-1.0], [1.0]]).repeat(1, spec.action_dim)
+        add_layer("action_vector.embed", d, spec.action_dim)
+        add_layer("action_vector.mix", d, d)
+        add_layer("action_vector.out", d, d)
+    if spec.reward_head:
+        add_layer("reward_head", 2, d)
+        w["reward_head.bias"][1] = INITIAL_END_LOGIT
+        w["reward_head.moments"] = torch.tensor([0.0, 1.0])
     w["time_emb.pe"] = torch.stack(sinusoids(spec.T, d, 1e4), -1).flatten(-2)
     if not spec.stores_rotation:
         return w
@@ -93,7 +105,10 @@ def initial_weights(spec: Spec, n_actions: int = 4) -> Weights:
 
 def load_weights(config: Path, section: str = Spec.SECTION) -> Weights:
     """The checkpoint file that a config names, in fp32."""
-    path = config.parent / model_section(config, section)["checkpoint"]
+    return read_state_dict(config.parent / model_section(config, section)["checkpoint"])
+
+
+def read_state_dict(path: Path) -> Weights:
     if path.suffix == ".safetensors":
         from safetensors.torch import load_file  # only here: the baselines need PyTorch alone
 
