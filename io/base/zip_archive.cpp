@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <zip.h>
 
+#include <algorithm>
+
 #include "io/base/file.h"
 #include "io/base/text.h"
 
@@ -39,24 +41,46 @@ std::optional<size_t> ZipArchive::size_of(const std::string& name) const {
 }
 
 std::string ZipArchive::read(const std::string& name) const {
-  const auto fail = [&](std::string_view reason) {
-    refuse(path_,
-           fmt::format("is damaged at {} ({}); download or copy it again", quote(name), reason));
-  };
-  zip_stat_t status;
-  if (zip_stat(archive_.get(), name.c_str(), 0, &status) != 0) fail("it is missing");
-  const std::unique_ptr<zip_file_t, int (*)(zip_file_t*)> file(
-      zip_fopen_index(archive_.get(), status.index, 0), zip_fclose);
-  if (!file) fail(zip_strerror(archive_.get()));
+  Stream member(*this, name);
+  std::string bytes(member.size(), '\0');
+  member.read(bytes);
+  return bytes;
+}
 
-  std::string bytes(status.size, '\0');
-  if (zip_fread(file.get(), bytes.data(), bytes.size()) != static_cast<zip_int64_t>(bytes.size())) {
+ZipArchive::Stream::Stream(const ZipArchive& archive, std::string name)
+    : path_(archive.path_), name_(std::move(name)) {
+  zip_stat_t status;
+  if (zip_stat(archive.archive_.get(), name_.c_str(), 0, &status) != 0) fail("it is missing");
+  zip_file_t* member = zip_fopen_index(archive.archive_.get(), status.index, 0);
+  if (member == nullptr) fail(zip_strerror(archive.archive_.get()));
+  member_.reset(member, [kept = archive.archive_](zip_file_t* file) { zip_fclose(file); });
+  size_ = status.size;
+  has_crc_ = status.crc != 0;
+}
+
+void ZipArchive::Stream::read(std::span<char> bytes) {
+  if (zip_fread(member_.get(), bytes.data(), bytes.size()) != std::ssize(bytes)) {
     fail("it cannot be read in full");
   }
-  // libzip checks the CRC on reading past the end. PyTorch can be told to leave it at 0.
+  position_ += bytes.size();
+  // libzip checks the CRC on reading past the end.
   char beyond = 0;
-  if (status.crc != 0 && zip_fread(file.get(), &beyond, 1) != 0) fail("wrong checksum");
-  return bytes;
+  if (position_ == size_ && has_crc_ && zip_fread(member_.get(), &beyond, 1) != 0) {
+    fail("wrong checksum");
+  }
+}
+
+void ZipArchive::Stream::skip(size_t count) {
+  std::string piece;
+  for (; count > 0; count -= piece.size()) {
+    piece.resize(std::min<size_t>(count, 1 << 16));
+    read(piece);
+  }
+}
+
+void ZipArchive::Stream::fail(std::string_view reason) const {
+  refuse(path_,
+         fmt::format("is damaged at {} ({}); download or copy it again", quote(name_), reason));
 }
 
 // libzip does not tell, but its file is one byte further on once it has read the first.

@@ -15,6 +15,12 @@
 
 namespace worldgen::io {
 
+// Generated frames overshoot [−1, 1] a little. Values far outside it are on another scale.
+constexpr float kLargestSample = 32;
+constexpr std::string_view kUnitRangeWarning =
+    "nothing in it is negative, so its range may be [0, 1]; floats are read as [-1, 1], so save "
+    "2 * x - 1";
+
 struct TimedPicture {
   SourcePicture picture;
   std::optional<double> start = {};  // in seconds, if the format records it

@@ -16,35 +16,31 @@
 
 namespace worldgen::io {
 
-NpyFile::NpyFile(const std::filesystem::path& path) : file_(std::make_shared<MappedFile>(path)) {
-  const std::string_view bytes = file_->bytes();
-  if (bytes.starts_with("PK"))
+NpyLayout::NpyLayout(std::string_view start, size_t file_size, const std::filesystem::path& path) {
+  if (start.starts_with("PK"))
     refuse(path, "is a zip or .npz archive; save one array with np.save");
-  if (!bytes.starts_with(kNpyMagic)) refuse(path, "is not a .npy file; write one with np.save");
-  if (bytes.size() < 12) refuse_as_cut_off(path, bytes.size(), 12);
-  const int version = static_cast<unsigned char>(bytes[6]);
+  if (!start.starts_with(kNpyMagic)) refuse(path, "is not a .npy file; write one with np.save");
+  if (start.size() < 12) refuse_as_cut_off(path, start.size(), 12);
+  const int version = static_cast<unsigned char>(start[6]);
   if (version < 1 || version > 3) {
     refuse(path, fmt::format("has .npy version {}; versions 1 to 3 are supported", version));
   }
   const size_t header_offset = version == 1 ? 10 : 12;
-  const size_t header_size = little_endian(bytes.substr(8, header_offset - 8));
+  const size_t header_size = little_endian(start.substr(8, header_offset - 8));
   if (header_size > kMaxNpyHeaderBytes) {
     refuse(path, fmt::format("has a header past the limit of {} bytes", kMaxNpyHeaderBytes));
   }
   data_offset_ = header_offset + header_size;
-  if (bytes.size() < data_offset_) refuse_as_cut_off(path, bytes.size(), data_offset_);
-  parse_header(path, std::string(bytes.substr(header_offset, header_size)));
+  if (start.size() < data_offset_) refuse_as_cut_off(path, start.size(), data_offset_);
+  parse_header(path, std::string(start.substr(header_offset, header_size)));
 
   const auto data_size = checked_byte_count(shape_, item_size_);
   if (!data_size || shape_.size() > kMaxTensorRank) refuse(path, "has an impossible shape");
   const size_t end = data_offset_ + *data_size;
-  if (bytes.size() < end) refuse_as_cut_off(path, bytes.size(), end);
-  if (bytes.substr(end).starts_with(kNpyMagic)) {
-    refuse(path, "holds several arrays, one after another; join them and save once");
-  }
+  if (file_size < end) refuse_as_cut_off(path, file_size, end);
 }
 
-void NpyFile::parse_header(const std::filesystem::path& path, std::string header) {
+void NpyLayout::parse_header(const std::filesystem::path& path, std::string header) {
   // With lists for its tuples, Python's literal is YAML.
   std::ranges::replace(header, '(', '[');
   std::ranges::replace(header, ')', ']');
@@ -69,24 +65,13 @@ void NpyFile::parse_header(const std::filesystem::path& path, std::string header
   item_size_ = static_cast<size_t>(type[2] - '0');
 }
 
-std::string NpyFile::type_name() const {
+std::string NpyLayout::type_name() const {
   if (kind_ == 'b') return "bool";
   return fmt::format("{}{}{}", kind_ == 'u' ? "u" : "", is_floating() ? "float" : "int",
                      8 * item_size_);
 }
 
-size_t NpyFile::stored_index(size_t index) const {
-  if (!fortran_order_) return index;
-  size_t stored = 0;
-  for (size_t axis = shape_.size(); axis-- > 0;) {
-    const auto extent = static_cast<size_t>(shape_[axis]);
-    stored = stored * extent + index % extent;
-    index /= extent;
-  }
-  return stored;
-}
-
-float NpyFile::convert(uint64_t bits) const {
+float NpyLayout::convert(uint64_t bits) const {
   const size_t spare_bits = 64 - 8 * item_size_;
   if (big_endian_) bits = __builtin_bswap64(bits) >> spare_bits;
   if (kind_ == 'i')
@@ -99,11 +84,44 @@ float NpyFile::convert(uint64_t bits) const {
   return value;
 }
 
+void NpyLayout::convert(std::string_view items, std::span<float> out) const {
+  if (kind_ == 'u' && item_size_ == 1) {  // pixels, which come in bulk
+    std::ranges::transform(items, out.begin(), [](unsigned char byte) { return byte; });
+    return;
+  }
+  for (size_t i = 0; i < out.size(); ++i) {
+    out[i] = convert(little_endian(items.substr(i * item_size_, item_size_)));
+  }
+}
+
+NpyFile::NpyFile(const std::filesystem::path& path)
+    : NpyFile(path, std::make_shared<MappedFile>(path)) {}
+
+NpyFile::NpyFile(const std::filesystem::path& path, std::shared_ptr<const MappedFile> file)
+    : NpyLayout(file->bytes(), file->bytes().size(), path), file_(std::move(file)) {
+  if (file_->bytes().substr(data_offset_ + size() * item_size_).starts_with(kNpyMagic)) {
+    refuse(path, "holds several arrays, one after another; join them and save once");
+  }
+}
+
+size_t NpyFile::stored_index(size_t index) const {
+  if (!fortran_order_) return index;
+  size_t stored = 0;
+  for (size_t axis = shape().size(); axis-- > 0;) {
+    const auto extent = static_cast<size_t>(shape()[axis]);
+    stored = stored * extent + index % extent;
+    index /= extent;
+  }
+  return stored;
+}
+
 void NpyFile::read(size_t first, std::span<float> out) const {
   if (first > size() || out.size() > size() - first) throw std::out_of_range("past a .npy's end");
   const std::string_view data = file_->bytes().substr(data_offset_);
-  for (size_t i = 0; i < out.size(); ++i) {
-    out[i] = convert(little_endian(data.substr(stored_index(first + i) * item_size_, item_size_)));
+  const size_t run = fortran_order_ ? 1 : out.size();  // of elements that lie side by side
+  for (size_t i = 0; i < out.size(); i += run) {
+    convert(data.substr(stored_index(first + i) * item_size_, run * item_size_),
+            out.subspan(i, run));
   }
   const size_t per_release = kMiB / item_size_;
   if (fortran_order_ || first / per_release != (first + out.size()) / per_release) {

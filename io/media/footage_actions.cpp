@@ -1,0 +1,136 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <memory>
+
+#include "io/base/file.h"
+#include "io/base/text.h"
+#include "io/media/footage.h"
+#include "io/tensors/npz.h"
+#include "io/tensors/torch_archive.h"
+
+namespace worldgen::io {
+namespace {
+
+namespace fs = std::filesystem;
+
+// The actions of a file, clip after clip.
+struct Entries {
+  fs::path path;
+  Shape shape;
+  ActionReader at;
+};
+
+// `read` converts elements as NpyFile::read() does.
+template <typename Read>
+Entries id_entries(const fs::path& path, const Shape& shape, const ActionSpace& space, int first_id,
+                   Read read) {
+  if (space.buttons > 0) {
+    refuse(path,
+           "holds action ids, but this model takes keys; give frames.npy or videos, with "
+           "their keys as a script, CSV or JSON");
+  }
+  const int count = space.count - first_id;
+  return {path, shape, [=](int64_t index) {
+            float id = 0;
+            read(index, std::span(&id, 1));
+            if (id >= 0 && id < static_cast<float>(count) && id == std::trunc(id))
+              return Action{static_cast<int32_t>(id) + first_id};
+            refuse(path, fmt::format("has the action {}, at index {}; this model takes whole "
+                                     "numbers from 0 to {}",
+                                     id, index, count - 1));
+          }};
+}
+
+Entries episode_entries(const fs::path& path, const ActionRules& rules) {
+  const ZipArchive archive(path);
+  if (!NpzArray::is_in(archive, "actions")) {
+    refuse(path, "has no 'actions'; save np.savez(file, observations=..., actions=...)");
+  }
+  NpzArray(archive, "actions").finish();
+  const auto array = std::make_shared<NpzArray>(archive, "actions");
+  return id_entries(path, array->shape(), rules.space, rules.first_action,
+                    [array](size_t first, auto ids) { array->read(first, ids); });
+}
+
+const fs::path& action_file(const Recording& recording) {
+  const std::vector<fs::path>& files = recording.action_files;
+  if (files.empty()) {
+    const bool is_array = recording.kind == Recording::Kind::kArray;
+    refuse(recording.path,
+           fmt::format("has no action file; put {}.npy, .csv, .txt or .json beside it",
+                       is_array ? "actions" : printable(recording.path.stem().string())));
+  }
+  if (files.size() > 1) {
+    refuse(recording.path,
+           fmt::format("both {} and {} could be its actions; keep one",
+                       quote(files[0].filename().string()), quote(files[1].filename().string())));
+  }
+  return files.front();
+}
+
+Entries file_entries(const fs::path& path, const ActionSpace& space, const Warn& warn) {
+  const std::string extension = lower_case(path.extension().string());
+  if (extension == ".npy") {
+    const NpyFile array(path);
+    return id_entries(path, array.shape(), space, 0,
+                      [array](size_t first, auto ids) { array.read(first, ids); });
+  }
+  if (const auto tensor = extension == ".pt" ? read_torch_tensor(path, "actions") : std::nullopt) {
+    return id_entries(path, tensor->shape(), space, 0,
+                      [tensor](size_t first, auto ids) { tensor->read_floats(first, ids); });
+  }
+  const auto sequence = std::make_shared<ActionSequence>(read_actions(path, space, warn));
+  return {path, {static_cast<int64_t>(sequence->size())}, [sequence](int64_t index) {
+            return sequence->at(index);
+          }};
+}
+
+// Whether it is [clips, each] or flat. Axes of length one do not count.
+bool has_entries(Shape shape, int64_t clips, int64_t each) {
+  Shape wanted = {clips, each};
+  std::erase(shape, 1);
+  std::erase(wanted, 1);
+  return shape == wanted || shape == Shape{clips * each};
+}
+
+}  // namespace
+
+ActionReader open_actions(const Recording& recording, const ActionRules& rules, const Warn& warn) {
+  const int64_t frames = recording.clip_frames > 0 ? recording.clip_frames : recording.frames;
+  const int64_t clips = recording.frames / frames;
+  const std::string of_each = clips > 1 ? fmt::format(" in each of {} clips", clips) : "";
+
+  if (recording.kind == Recording::Kind::kEpisode) {
+    const Entries entries = episode_entries(recording.path, rules);
+    if (!has_entries(entries.shape, clips, frames - 1)) {
+      refuse(entries.path,
+             fmt::format("its actions have the shape {}, but {} observations{} need {} ids, one "
+                         "between each two",
+                         shape_text(entries.shape), frames, of_each, frames - 1));
+    }
+    return [entries, frames, resets = recording.resets](int64_t index) {
+      const bool is_first = index % frames == 0 || std::ranges::binary_search(resets, index);
+      return is_first ? Action{} : entries.at(index - index / frames - 1);
+    };
+  }
+
+  const Entries entries = file_entries(action_file(recording), rules.space, warn);
+  if (has_entries(entries.shape, clips, frames)) return entries.at;
+  const auto step_of = [each = rules.frames_per_step, first = rules.first_step_frames](
+                           int64_t frame) { return (frame + each - first) / each; };
+  const int64_t steps = step_of(frames - 1) + 1;
+  if (!has_entries(entries.shape, clips, steps)) {
+    refuse(entries.path,
+           fmt::format("has {} actions, but {} has {} frames{}; give one for each frame{}",
+                       entries.shape.size() == 1 ? std::to_string(entries.shape[0])
+                                                 : shape_text(entries.shape),
+                       printable(recording.path.filename().string()), frames, of_each,
+                       steps == frames ? "" : fmt::format(", or for each of {} steps", steps)));
+  }
+  return
+      [=](int64_t index) { return entries.at(index / frames * steps + step_of(index % frames)); };
+}
+
+}  // namespace worldgen::io
