@@ -12,6 +12,7 @@
 #include "apps/batch/batch.h"
 #include "apps/bench/bench.h"
 #include "apps/convert/convert.h"
+#include "apps/eval/eval.h"
 #include "apps/inspect/inspect.h"
 #include "apps/manual/manual.h"
 #include "apps/play/play.h"
@@ -148,6 +149,14 @@ void define(CLI::App& app, BenchOptions& o) {
   add_engine(app, o.model, o.world.sampling, o.device);
 }
 
+void define(CLI::App& app, EvalOptions& o) {
+  add_console(app, o.console);
+  add_table(app, eval_options(), o, "Evaluation");
+  add_table(app, eval_model_options(), o, "Model");
+  add_table(app, sampling_options(), o.world.sampling, "Sampling");
+  add_table(app, device_options(), o.device, "Device");
+}
+
 void define(CLI::App& app, InspectOptions& o) {
   add_file_argument(app, "FILE", o.file, "A checkpoint, config or saved state");
   add_table(app, model_options().subspan(2, 4), o.model,
@@ -219,12 +228,14 @@ void run(int argc, char** argv) {
   BatchOptions batch;
   PlayOptions play;
   BenchOptions bench;
+  EvalOptions eval;
   InspectOptions inspect;
   ConvertOptions convert;
   define(app, render);
   define(*app.add_subcommand("batch", "Render the jobs of a YAML file"), batch);
   define(*app.add_subcommand("play", "Play a world live in the browser"), play);
   define(*app.add_subcommand("bench", "Measure speed and memory"), bench);
+  define(*app.add_subcommand("eval", "Score models against true footage"), eval);
   define(*app.add_subcommand("inspect", "Describe a checkpoint, config or saved state"), inspect);
   define(*app.add_subcommand("convert", "Write a model as config.yaml and safetensors"), convert);
   manual::add_print_option(app);
@@ -241,6 +252,7 @@ void run(int argc, char** argv) {
   if (app.got_subcommand("batch")) return run_batch(batch);
   if (app.got_subcommand("play")) return run_play(play);
   if (app.got_subcommand("bench")) return run_bench(bench);
+  if (app.got_subcommand("eval")) return run_eval(eval);
   if (app.got_subcommand("inspect")) return run_inspect(inspect);
   if (app.got_subcommand("convert")) return run_convert(convert);
   run_render(render);
