@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <set>
 #include <thread>
 #include <vector>
 
@@ -11,16 +12,13 @@
 #include "apps/batch/records.h"
 #include "apps/batch/report.h"
 #include "apps/batch/shard_lock.h"
+#include "apps/jobs/batch_size.h"
 #include "apps/jobs/runner.h"
 #include "apps/terminal/json.h"
 #include "core/cpu/runtime/host.h"
 
 namespace worldgen::apps {
 namespace {
-
-// Past these, a larger batch is no faster and only delays the first results.
-constexpr size_t kGpuWorlds = 256;
-constexpr size_t kCpuWorldsPerThread = 2;
 
 // Ranks that the launcher did not bind to cores of their own share the machine's.
 int cores_for(const Shard& shard) {
@@ -29,10 +27,14 @@ int cores_for(const Shard& shard) {
   return bound ? cores : std::max(1, cores / shard.local_count);
 }
 
+void stop_if_interrupted() {
+  if (pending_signal() != 0) throw Interrupted(pending_signal(), "interrupted");
+}
+
 class Batch {
  public:
-  Batch(const BatchOptions& options, const Shard& shard, const BatchPlan& plan, Runtime& runtime)
-      : options_(options), shard_(shard), plan_(plan), runtime_(runtime) {}
+  Batch(const BatchOptions& options, const Shard& shard, const BatchPlan& plan)
+      : options_(options), shard_(shard), plan_(plan) {}
 
   void run() {
     find_work();
@@ -62,13 +64,56 @@ class Batch {
     bool rendered = false;  // to its last frame, by this run
   };
 
+  // What there is to render with one model.
+  struct Queue {
+    std::vector<Job> jobs;
+    std::vector<Task*> tasks;  // for each of them
+  };
+
+  int threads_for(size_t model) const {
+    return plan_.models[model].device.threads.value_or(cores_for(shard_));
+  }
+
+  // One model is on the device at a time.
+  Runtime& runtime_for(size_t model) {
+    const PlannedModel& planned = plan_.models[model];
+    if (runtime_ && &runtime_->model() == planned.model.get()) return *runtime_;
+    DeviceOptions device = planned.device;
+    device.threads = threads_for(model);
+    runtime_.emplace(*planned.model, device, shard_.local_rank);
+    const std::string choice = runtime_->describe_choice();
+    if (choices_told_.insert(choice).second) note(options_.console, choice);
+    return *runtime_;
+  }
+
+  // Only the device knows the number format. The first model comes last, so that it stays there.
+  void digest_tasks() {
+    for (size_t model = plan_.models.size(); model-- > 0;) {
+      std::optional<JobDigests> digests;
+      for (Task& task : tasks_) {
+        if (plan_.jobs[task.index].model != model) continue;
+        stop_if_interrupted();
+        if (!digests)
+          digests.emplace(*plan_.models[model].model, runtime_for(model).device().dtype);
+        task.settings = digests->of(plan_.jobs[task.index].job);
+      }
+    }
+    if (!runtime_) runtime_for(0);  // for the summary of a shard without jobs
+    check_models();                 // since the digests rest on their fingerprints
+  }
+
+  void check_models() const {
+    for (const PlannedModel& planned : plan_.models) planned.model->check_unchanged();
+  }
+
   void find_work() {
-    JobDigests digests(runtime_.model(), runtime_.device().dtype);
     for (size_t index = 0; index < plan_.jobs.size(); ++index) {
-      if (!shard_.has(index)) continue;
-      if (pending_signal() != 0) throw Interrupted(pending_signal(), "interrupted");
-      const Job& job = plan_.jobs[index];
-      Task& task = tasks_.emplace_back(Task{index, digests.of(job)});
+      if (shard_.has(index)) tasks_.push_back({index, ""});
+    }
+    digest_tasks();
+    for (Task& task : tasks_) {
+      stop_if_interrupted();
+      const Job& job = plan_.jobs[task.index].job;
       task.done_before = !options_.force && is_recorded(job, task.settings);
       if (task.done_before) {
         clear_leftovers(job, plan_.claims);
@@ -76,77 +121,92 @@ class Batch {
         prepare_outputs(job);
       }
     }
-    runtime_.model().check_unchanged();  // since the digests rest on its fingerprint
     if (plan_.grid) start_grid(*plan_.grid);
+  }
 
+  void start_grid(const GridPlan& grid) {
+    std::string text = settings_of(grid);
+    for (const Task& task : tasks_) text += task.settings;
+    grid_settings_ = digest_of(text);
+    if (!options_.force && is_recorded(grid.job, grid_settings_)) return;
+    prepare_outputs(grid.job);
+    grid_.emplace(grid);
+  }
+
+  Queue queue_for(size_t model) {
+    Queue queue;
     for (Task& task : tasks_) {
-      if (task.done_before && !grid_) continue;
-      Job& job = queue_.emplace_back(plan_.jobs[task.index]);
-      queued_.push_back(&task);
-      if (grid_) job.tap = std::bind_front(&Grid::append, &*grid_, task.index);
+      if (plan_.jobs[task.index].model != model || (task.done_before && !grid_)) continue;
+      Job& job = queue.jobs.emplace_back(plan_.jobs[task.index].job);
+      queue.tasks.push_back(&task);
+      if (grid_) {
+        job.tap = std::bind_front(&Grid::append, &*grid_, task.index,
+                                  plan_.models[model].model->frame_shape());
+      }
       if (task.done_before) {  // it runs again only to give the grid its pixels
         job.outputs.clear();
         job.save_state = job.save_actions = job.dump_attention = std::nullopt;
       }
     }
+    return queue;
   }
 
-  void start_grid(const Job& grid) {
-    std::string text =
-        fmt::format("{} {} {}", grid.video.fps, grid.video.crf.value_or(-1), grid.video.scale);
-    for (const Task& task : tasks_) text += task.settings;
-    grid_settings_ = digest_of(text);
-    if (!options_.force && is_recorded(grid, grid_settings_)) return;
-    prepare_outputs(grid);
-    grid_.emplace(grid.outputs.front(), plan_.jobs, runtime_.model().frame_shape());
-  }
-
-  size_t choose_slots(int output_threads) const {
+  size_t choose_slots(size_t model, std::span<const Job> jobs, int output_threads) {
     size_t files = 1;
     bool guided = false;
-    for (const Job& job : queue_) {
+    for (const Job& job : jobs) {
       files = std::max(files, job.output_names().size() + (job.noise ? 1 : 0));
       guided = guided || job.world.sampling.guided();
     }
-    const size_t threads = static_cast<size_t>(options_.device.threads.value_or(1));
-    const size_t useful = runtime_.is_cpu() ? kCpuWorldsPerThread * threads : kGpuWorlds;
-    const size_t wanted = options_.batch ? static_cast<size_t>(*options_.batch) : useful;
+    const Runtime& runtime = runtime_for(model);
+    const size_t wanted = options_.batch ? static_cast<size_t>(*options_.batch)
+                                         : useful_batch(runtime, threads_for(model));
     // As many jobs again may still be closing their files.
-    const size_t reserved = 64 + 4 * static_cast<size_t>(output_threads);
+    const size_t reserved =
+        64 + 4 * static_cast<size_t>(output_threads) + 4 * (plan_.models.size() - 1);
     const size_t by_files = (std::max(raise_open_file_limit(), reserved) - reserved) / (2 * files);
     return std::max<size_t>(
-        1, std::min({wanted, by_files, runtime_.worlds_that_fit(guided), queue_.size()}));
+        1, std::min({wanted, by_files, runtime.worlds_that_fit(guided), jobs.size()}));
   }
 
   std::exception_ptr render(Report& report) {
-    if (queue_.empty()) return nullptr;
-    int64_t frames = 0;
-    for (const Job& job : queue_) frames += job.frames;
-    const int output_threads = std::max(2, cores_for(shard_) - 1);
-    slots_ = choose_slots(output_threads);
-    note(options_.console,
-         fmt::format(
-             "{}rendering {} of {}, {} at a time",
-             shard_.count > 1 ? fmt::format("shard {}/{}: ", shard_.index, shard_.count) : "",
-             queue_.size(), counted(std::ssize(plan_.jobs), "job"), slots_));
-    Progress progress(options_.console, frames);
     try {
-      run_jobs(
-          runtime_, queue_,
-          {.slots = slots_,
-           .output_threads = output_threads,
-           .on_step = [&progress](int64_t done) { progress.update(done); },
-           .on_prompt = [&progress](int64_t read) { progress.update_prompt(read); },
-           .on_result = [&](size_t i, const JobResult& r) { settle(*queued_[i], r, report); }});
+      for (size_t model = 0; model < plan_.models.size() && pending_signal() == 0; ++model) {
+        const Queue queue = queue_for(model);
+        if (!queue.jobs.empty()) render(model, queue, report);
+      }
     } catch (const std::exception&) {
       return std::current_exception();
     }
     return nullptr;
   }
 
+  void render(size_t model, const Queue& queue, Report& report) {
+    int64_t frames = 0;
+    for (const Job& job : queue.jobs) frames += job.frames;
+    const int output_threads = std::max(2, cores_for(shard_) - 1);
+    const size_t slots = choose_slots(model, queue.jobs, output_threads);
+    most_slots_ = std::max(most_slots_, slots);
+    const size_t models = plan_.models.size();
+    note(options_.console,
+         fmt::format(
+             "{}{}rendering {} of {}, {} at a time",
+             shard_.count > 1 ? fmt::format("shard {}/{}: ", shard_.index, shard_.count) : "",
+             models > 1 ? fmt::format("model {} of {}: ", model + 1, models) : "",
+             queue.jobs.size(), counted(std::ssize(plan_.jobs), "job"), slots));
+    Progress progress(options_.console, frames);
+    run_jobs(
+        runtime_for(model), queue.jobs,
+        {.slots = slots,
+         .output_threads = output_threads,
+         .on_step = [&progress](int64_t done) { progress.update(done); },
+         .on_prompt = [&progress](int64_t read) { progress.update_prompt(read); },
+         .on_result = [&](size_t i, const JobResult& r) { settle(*queue.tasks[i], r, report); }});
+  }
+
   // On an output thread.
   void settle(Task& task, JobResult result, Report& report) const {
-    const Job& job = plan_.jobs[task.index];
+    const Job& job = plan_.jobs[task.index].job;
     task.started = true;
     task.rendered = result.status == JobResult::Status::kDone;
     if (task.done_before) {
@@ -162,7 +222,7 @@ class Batch {
       result.status = JobResult::Status::kFailed;
       result.error = std::current_exception();
     }
-    report.add(task.index, job, result);
+    report.add(task.index, plan_.jobs[task.index], result);
   }
 
   // Returns whether the grid, if there is one, is whole. If not, it is a partial file, in which a
@@ -170,16 +230,16 @@ class Batch {
   bool write_grid() {
     if (!grid_ || !plan_.grid) return true;
     const bool is_whole = std::ranges::all_of(tasks_, &Task::rendered);
-    runtime_.model().check_unchanged();
+    check_models();
     if (!grid_->write(is_whole ? io::Ending::kComplete : io::Ending::kPartial)) return false;
     grid_.reset();
     if (!is_whole) {
       warn(fmt::format("the grid lacks some frames, so it is in {}",
-                       io::partial_path(plan_.grid->outputs.front().path).string()));
+                       io::partial_path(plan_.grid->job.outputs.front().path).string()));
       return false;
     }
-    clear_leftovers(*plan_.grid, plan_.claims);
-    write_record(*plan_.grid, grid_settings_);
+    clear_leftovers(plan_.grid->job, plan_.claims);
+    write_record(plan_.grid->job, grid_settings_);
     return true;
   }
 
@@ -190,21 +250,21 @@ class Batch {
                      report.count("done"), report.count("skipped"), report.count("failed"),
                      counted(report.frames(), "frame"), seconds, speed_text(rate),
                      report.path().string()));
-    if (!options_.console.json) return;
-    print_result(summary_line(runtime_, {{"shard", shard_.index},
-                                         {"shards", shard_.count},
-                                         {"jobs", tasks_.size()},
-                                         {"done", report.count("done")},
-                                         {"skipped", report.count("skipped")},
-                                         {"failed", report.count("failed")},
-                                         {"interrupted", report.count("interrupted")},
-                                         {"not_started", report.count("not_started")},
-                                         {"batch", slots_},
-                                         {"frames", report.frames()},
-                                         {"seconds", seconds},
-                                         {"frames_per_second", rate},
-                                         {"peak_memory_bytes", peak_resident_bytes()},
-                                         {"report", report.path().string()}}));
+    if (!options_.console.json || !runtime_) return;
+    print_result(summary_line(*runtime_, {{"shard", shard_.index},
+                                          {"shards", shard_.count},
+                                          {"jobs", tasks_.size()},
+                                          {"done", report.count("done")},
+                                          {"skipped", report.count("skipped")},
+                                          {"failed", report.count("failed")},
+                                          {"interrupted", report.count("interrupted")},
+                                          {"not_started", report.count("not_started")},
+                                          {"batch", most_slots_},
+                                          {"frames", report.frames()},
+                                          {"seconds", seconds},
+                                          {"frames_per_second", rate},
+                                          {"peak_memory_bytes", peak_resident_bytes()},
+                                          {"report", report.path().string()}}));
   }
 
   void conclude(Report& report, bool grid_is_whole) const {
@@ -226,13 +286,12 @@ class Batch {
   const BatchOptions& options_;
   const Shard& shard_;
   const BatchPlan& plan_;
-  Runtime& runtime_;
-  std::vector<Task> tasks_;    // this shard's jobs
-  std::vector<Job> queue_;     // those to render
-  std::vector<Task*> queued_;  // for each of queue_
-  std::optional<Grid> grid_;   // unless there is none, or it is up to date
+  std::optional<Runtime> runtime_;
+  std::set<std::string> choices_told_;  // of a device
+  std::vector<Task> tasks_;             // this shard's jobs
+  std::optional<Grid> grid_;            // unless there is none, or it is up to date
   std::string grid_settings_;
-  size_t slots_ = 0;
+  size_t most_slots_ = 0;
 };
 
 }  // namespace
@@ -240,16 +299,12 @@ class Batch {
 void run_batch(const BatchOptions& flags) {
   const Shard shard = flags.shard ? parse_shard(*flags.shard) : Shard{};
   const JobsFile file(flags.jobs_file);
-  BatchOptions options = file.settings(flags);
-  if (!options.device.threads) options.device.threads = cores_for(shard);
+  const BatchOptions options = file.settings(flags);
   raise_open_file_limit();  // each file of weights is held open
-  HostModel model(options.model, warn);
-  const BatchPlan plan = plan_batch(file, options, shard, model);
+  const BatchPlan plan = plan_batch(file, options, shard);
   const ShardLock lock(options.jobs_file, shard);
   defer_stop_signals();
-  Runtime runtime(model, options.device, shard.local_rank);
-  note(options.console, runtime.describe_choice());
-  Batch(options, shard, plan, runtime).run();
+  Batch(options, shard, plan).run();
 }
 
 }  // namespace worldgen::apps

@@ -3,21 +3,15 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
-#include <boost/algorithm/string/replace.hpp>
-#include <limits>
-#include <optional>
 #include <span>
 #include <string_view>
 #include <utility>
 #include <vector>
 
-#include "apps/runtime/option_table.h"
+#include "apps/batch/layers.h"
 #include "apps/terminal/console.h"
 #include "core/base/error.h"
-#include "io/base/file.h"
 #include "io/base/limits.h"
-#include "io/base/text.h"
 
 namespace worldgen::apps {
 namespace {
@@ -25,29 +19,25 @@ namespace {
 namespace fs = std::filesystem;
 using Keys = std::vector<std::string_view>;
 
-constexpr std::string_view kSeedMark = "{seed}";
-constexpr std::array<std::string_view, 5> kOutputKeys = {"output", "save-state", "save-actions",
-                                                         "dump-attention", "grid"};
-constexpr std::array<std::string_view, 4> kRepeatedKeys = {"output", "model-dir", "text",
-                                                           "switch-at"};
-// Of the values that hold {seed}, over all jobs.
-constexpr size_t kMaxSeededValues = 1'000'000;
-constexpr size_t kMaxSeededText = 64 * io::kMiB;
+constexpr size_t kMaxModels = 256;
+// Of the values that come from a matrix or hold a placeholder, over all jobs.
+constexpr size_t kMaxFilledValues = 1'000'000;
+constexpr size_t kMaxFilledText = 64 * io::kMiB;
 
 template <typename Options>
 void add_names(Keys& keys, OptionTable<Options> table) {
   for (const Option<Options>& option : table) keys.push_back(option.name);
 }
 
-Keys run_keys() {
-  Keys keys = {"batch", "grid"};
+Keys setup_keys() {
+  Keys keys;
   add_names(keys, model_options());
   add_names(keys, device_options());
   return keys;
 }
 
 Keys job_keys() {
-  Keys keys = {"seeds"};
+  Keys keys = {"seeds", "matrix"};
   add_names(keys, content_options());
   add_names(keys, prompt_options());
   add_names(keys, seed_options());
@@ -73,176 +63,106 @@ void refuse_misplaced(const io::Node& map, const Keys& keys, std::string_view ad
   }
 }
 
-// Braces are a placeholder, unless they are in the name of a folder or an input that is there.
-void refuse_placeholders(const io::Node& node, const OptionValue& value, bool is_output) {
-  if (value.text.find('{') == std::string::npos) return;
-  const fs::path whole = value.folder / io::with_home(value.text);
-  fs::path path;
-  for (const fs::path& part : whole) {
-    path /= part;
-    const std::string name = part.string();
-    const size_t open = name.find('{'), close = name.find('}', open);
-    std::error_code error;
-    if (close == std::string::npos ||
-        (is_output ? fs::is_directory(path, error) : fs::exists(path, error)))
-      continue;
-    node.fail(
-        fmt::format("unknown placeholder {}; only {} is filled in, so list a job for each value",
-                    io::quote(name.substr(open, close + 1 - open)), kSeedMark));
-  }
-}
-
-// The flags and two maps, read as options. Of the three, the first that has a key wins.
-struct Layers {
-  const std::map<std::string, std::string>& flags;
-  const io::Node* first;
-  const io::Node* second;  // may be null
-  const fs::path& folder;
-  std::optional<uint64_t> seed = {};  // for {seed}
-
-  const io::Node* find(std::string_view key) const {
-    const io::Node* node = first->find(key);
-    return node != nullptr || second == nullptr ? node : second->find(key);
-  }
-
-  OptionValue value(const io::Node& node, std::string_view key) const {
-    std::string text = node.text();
-    if (key == "text") return {text, fmt::format("{}: {}", node.place(), key)};  // braces and all
-    if (seed) boost::replace_all(text, kSeedMark, std::to_string(*seed));
-    if (text.find(kSeedMark) != std::string::npos) {
-      node.fail("{seed} needs the job to have a seed or seeds");
-    }
-    OptionValue result = {text, fmt::format("{}: {}", node.place(), key), folder};
-    refuse_placeholders(node, result, std::ranges::count(kOutputKeys, key) > 0);
-    return result;
-  }
-
-  // A list is an option that is repeated, but a list of actions is a script.
-  std::vector<OptionValue> file_values(std::string_view key) const {
-    const io::Node* node = find(key);
-    if (node == nullptr) return {};
-    const bool is_script = key.ends_with("actions") && key != "save-actions";
-    if (!node->is_list() || (std::ranges::count(kRepeatedKeys, key) == 0 && !is_script))
-      return {value(*node, key)};
-    std::vector<OptionValue> items;
-    for (const io::Node& item : node->items()) {
-      if (is_script && !items.empty()) {
-        items.back().text += ',' + value(item, key).text;
-      } else {
-        items.push_back(value(item, key));
-      }
-    }
-    return items;
-  }
-
-  // To be set in this order. A value in the file is checked even if a flag overrules it.
-  std::vector<OptionValue> values(std::string_view key) const {
-    std::vector<OptionValue> items = file_values(key);
-    if (const auto flag = flags.find(std::string(key)); flag != flags.end()) {
-      items.push_back({flag->second, "--" + flag->first});
-    }
-    return items;
-  }
-
-  template <typename Options>
-  void apply(OptionTable<Options> table, Options& options) const {
-    for (const Option<Options>& option : table) {
-      for (const OptionValue& item : values(option.name)) option.set(options, item);
-    }
-  }
-};
-
 // A job's own actions replace a default pilot, and its own pilot replaces default actions. A
 // default temperature is for the jobs that have a pilot, and default switches for those with
 // several texts.
-void drop_rival_defaults(const io::Node& entry, JobOptions& job) {
-  const auto is_own = [&](std::string_view key) { return entry.find(key) != nullptr; };
+void drop_rival_defaults(const io::Node& entry, const MatrixPoint& point, JobOptions& job) {
+  const auto is_own = [&](std::string_view key) {
+    const MatrixPoint::Coordinate* swept = point.find(key);
+    return swept != nullptr ? !swept->value->json.is_null() : entry.find(key) != nullptr;
+  };
   if (is_own("actions") && !is_own("pilot")) job.world.pilot.reset();
   if (is_own("pilot") && !is_own("actions")) job.actions.reset();
   if (job.texts.size() < 2 && is_own("text") && !is_own("switch-at")) job.switch_at.clear();
   if (!job.world.pilot && !is_own("temperature")) job.world.temperature.reset();
 }
 
-using Seeds = std::vector<std::optional<uint64_t>>;
-
-Seeds expand_seeds(const io::Node& node) {
-  Seeds seeds;
-  if (node.is_list()) {
-    for (const io::Node& item : node.items()) seeds.emplace_back(item.unsigned_integer());
-    if (seeds.empty()) node.fail("the list is empty");
-    return seeds;
-  }
-  if (!node.is_map()) node.fail("expected a list, or a range such as {from: 0, count: 16}");
-  const std::vector<std::string> unknown = node.unknown_keys(Keys{"from", "count"});
-  if (!unknown.empty()) throw InputError(unknown.front());
-  const io::Node* from = node.find("from");
-  const uint64_t first = from == nullptr ? 0 : from->unsigned_integer();
-  const auto count = static_cast<uint64_t>(node.at("count").integer(1, kMaxJobs));
-  if (count - 1 > std::numeric_limits<uint64_t>::max() - first) {
-    node.fail("the range passes the largest seed");
-  }
-  for (uint64_t i = 0; i < count; ++i) seeds.emplace_back(first + i);
-  return seeds;
-}
-
-Seeds seeds_of(const io::Node& job, const io::Node* defaults) {
-  for (const io::Node* map : {&job, defaults}) {
-    if (map == nullptr) continue;
-    const io::Node* one = map->find("seed");
-    const io::Node* many = map->find("seeds");
-    if (one != nullptr && many != nullptr) many->fail("give seed or seeds, not both");
-    if (many != nullptr) return expand_seeds(*many);
-    if (one != nullptr) return {one->unsigned_integer()};
-  }
-  return {std::nullopt};
-}
-
 struct Size {
-  size_t values = 0, bytes = 0;
+  size_t values = 0, bytes = 0, placeholders = 0;
+
+  Size& operator+=(const Size& more) {
+    return *this = {values + more.values, bytes + more.bytes, placeholders + more.placeholders};
+  }
 };
 
-// What each seed needs a copy of. Jobs share a value without {seed}.
-Size seeded_size(const io::Node& value) {
-  Size size;
-  bool has_seed = false;
-  for (const io::Node& item : value.is_list() ? value.items() : std::span(&value, 1)) {
-    if (!item.is_scalar()) continue;
-    size = {size.values + 1, size.bytes + item.text().size()};
-    has_seed = has_seed || item.text().find(kSeedMark) != std::string::npos;
+Size size_of(const io::Node& value) {
+  if (value.is_scalar()) {
+    return {1, value.text().size(), static_cast<size_t>(std::ranges::count(value.text(), '{'))};
   }
-  return has_seed ? size : Size{};
+  Size size;
+  for (const io::Node& item : value.is_list() ? value.items() : value.entries())
+    size += size_of(item);
+  return size;
 }
 
-void check_limits(std::span<const io::Node> jobs, const io::Node* defaults, const Keys& keys) {
+// What each job needs a copy of. Jobs share a value without a placeholder.
+Size filled_size(const io::Node* value) {
+  const Size size = value == nullptr ? Size{} : size_of(*value);
+  return size.placeholders > 0 ? size : Size{};
+}
+
+void check_limits(const io::Node& root, const GridOptions& grid, const Keys& keys) {
+  const io::Node* defaults = root.find("defaults");
   std::vector<std::pair<std::string_view, Size>> inherited;
   for (const std::string_view key : keys) {
-    const io::Node* value = defaults == nullptr ? nullptr : defaults->find(key);
-    inherited.emplace_back(key, value == nullptr ? Size{} : seeded_size(*value));
+    const io::Node* value = root.find(key);
+    if (value == nullptr && defaults != nullptr) value = defaults->find(key);
+    inherited.emplace_back(key, filled_size(value));
   }
+  const Size of_truth = filled_size(grid.truth);
   size_t count = 0;
   Size total;
-  for (const io::Node& job : jobs) {
-    const size_t seeds = seeds_of(job, defaults).size();
-    count += seeds;
+  for (const io::Node& job : root.at("jobs").items()) {
+    const Matrix matrix(job, defaults, keys, {});
+    count += matrix.size();
     if (count > kMaxJobs) job.fail(fmt::format("a file may have {} jobs; split it", kMaxJobs));
+    Size each = of_truth;
     for (const auto& [key, by_default] : inherited) {
       const io::Node* own = job.find(key);
-      const Size size = own == nullptr ? by_default : seeded_size(*own);
-      total = {total.values + seeds * size.values, total.bytes + seeds * size.bytes};
+      each += own == nullptr ? by_default : filled_size(own);
     }
-    if (total.values > kMaxSeededValues || total.bytes > kMaxSeededText) {
+    each.bytes += matrix.value_bytes() + each.placeholders * matrix.longest_value();
+    total += {matrix.size() * each.values, matrix.size() * each.bytes};
+    if (total.values > kMaxFilledValues || total.bytes > kMaxFilledText) {
       job.fail(
-          fmt::format("with {} filled in, the jobs pass the limit of {} values or {} MiB of "
-                      "text; split the file",
-                      kSeedMark, kMaxSeededValues, kMaxSeededText / io::kMiB));
+          fmt::format("with their placeholders filled in, the jobs pass the limit of {} values or "
+                      "{} MiB of text; split the file",
+                      kMaxFilledValues, kMaxFilledText / io::kMiB));
     }
   }
 }
+
+// Finds the setup that a job shares with earlier ones, or adds it.
+class Setups {
+ public:
+  explicit Setups(const BatchOptions& flags) : flags_(flags) {}
+
+  std::shared_ptr<const ModelSetup> of(Layers& layers, const io::Node& job) {
+    std::string identity;
+    for (const std::string_view key : keys_) {
+      for (const OptionValue& value : layers.values(key))
+        identity += fmt::format("{} {} {}", key, value.text.size(), value.text);
+    }
+    std::shared_ptr<const ModelSetup>& known = known_[identity];
+    if (known) return known;
+    if (known_.size() > kMaxModels)
+      job.fail(fmt::format("a file may have {} models; split it", kMaxModels));
+    ModelSetup setup = {flags_.model, flags_.device};
+    layers.apply(model_options(), setup.model);
+    layers.apply(device_options(), setup.device);
+    return known = std::make_shared<const ModelSetup>(std::move(setup));
+  }
+
+ private:
+  const BatchOptions& flags_;
+  Keys keys_ = setup_keys();
+  std::map<std::string, std::shared_ptr<const ModelSetup>> known_;
+};
 
 }  // namespace
 
 JobsFile::JobsFile(const fs::path& path) : folder_(path.parent_path()), root_(io::read_yaml(path)) {
-  const Keys of_run = run_keys();
+  const Keys of_run = joined({"batch", "grid"}, setup_keys());
   const Keys of_job = job_keys();
   const Keys all = joined(of_run, of_job);
   if (!root_.is_map() || root_.find("jobs") == nullptr || root_.at("jobs").items().empty()) {
@@ -255,40 +175,64 @@ JobsFile::JobsFile(const fs::path& path) : folder_(path.parent_path()), root_(io
   const io::Node* defaults = root_.find("defaults");
   if (defaults != nullptr) warn_of_unknown(*defaults, all);
 
-  check_limits(root_.at("jobs").items(), defaults, of_job);
+  const io::Node* grid = root_.find("grid");
+  if (grid == nullptr && defaults != nullptr) grid = defaults->find("grid");
+  if (grid != nullptr) grid_ = GridOptions(*grid);
+
+  check_limits(root_, grid_, joined(setup_keys(), of_job));
+  const Keys of_setup = setup_keys();
   for (const io::Node& job : root_.at("jobs").items()) {
+    refuse_misplaced(job, of_setup, "put it at the top of the file, or in the job's matrix");
     refuse_misplaced(job, of_run, "all jobs share this; put it at the top of the file");
     warn_of_unknown(job, all);
   }
 }
 
 BatchOptions JobsFile::settings(BatchOptions options) const {
-  const Layers layers{options.flags, &root_, root_.find("defaults"), folder_};
-  layers.apply(model_options(), options.model);
-  layers.apply(device_options(), options.device);
+  const MatrixPoint nowhere;
+  Layers layers(options.flags, nowhere, folder_);
+  layers.set_maps(&root_, root_.find("defaults"));
   for (const OptionValue& v : layers.values("batch")) options.batch = v.integer(1, kMaxWorlds);
-  for (const OptionValue& v : layers.values("grid")) options.grid = v.path();
+  if (grid_.output != nullptr) {
+    const fs::path in_file = layers.value(*grid_.output, "grid").path();
+    if (!options.grid) options.grid = in_file;
+  }
+  if (grid_.node != nullptr && !options.grid) {
+    warn(fmt::format("{}: the grid has no output, so it is made only with --grid FILE",
+                     grid_.node->place()));
+  }
   return options;
 }
 
-void JobsFile::for_each_job(
-    const BatchOptions& options,
-    const std::function<void(const std::string&, const JobOptions&)>& visit) const {
+void JobsFile::for_each_job(const BatchOptions& options,
+                            const std::function<void(const ListedJob&)>& visit) const {
   const io::Node* defaults = root_.find("defaults");
+  const Keys keys = joined(setup_keys(), job_keys());
+  Setups setups(options);
+  std::set<std::string> grid_keys;
   for (const io::Node& entry : root_.at("jobs").items()) {
-    for (const std::optional<uint64_t>& seed : seeds_of(entry, defaults)) {
-      const Layers layers{options.flags, &entry, defaults, folder_, seed};
-      JobOptions job;
+    const Matrix matrix(entry, defaults, keys, options.flags);
+    for (size_t index = 0; index < matrix.size(); ++index) {
+      ListedJob listed = {entry.place(), {}, nullptr, matrix.at(index), {}};
+      Layers layers(options.flags, listed.point, folder_);
+      layers.set_maps(&root_, defaults);
+      listed.setup = setups.of(layers, entry);
+      layers.set_maps(&entry, defaults);
+      JobOptions& job = listed.options;
       layers.apply(content_options(), job);
       layers.apply(prompt_options(), job.prompt_options);
       layers.apply(pilot_options(), job.world);
-      drop_rival_defaults(entry, job);
+      drop_rival_defaults(entry, listed.point, job);
       layers.apply(video_options(), job);
       layers.apply(sampling_options(), job.world.sampling);
-      job.world.seed = seed;
-      visit(entry.place(), job);
+      if (const auto* seed = listed.point.find("seed"))
+        job.world.seed = seed->value->json.get<uint64_t>();
+      listed.tile = grid_.tile_for(layers, listed.point, grid_keys);
+      layers.check_axes_are_used(keys);
+      visit(listed);
     }
   }
+  grid_.check_all_found(grid_keys);
 }
 
 }  // namespace worldgen::apps

@@ -1,12 +1,14 @@
 #include "apps/batch/plan.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
+#include <deque>
 
-#include "apps/batch/grid.h"
 #include "apps/terminal/console.h"
 #include "core/base/error.h"
+#include "io/base/text.h"
 
 namespace worldgen::apps {
 namespace {
@@ -20,6 +22,18 @@ void naming_place(const std::string& place, const Action& action) {
   } catch (const InputError& error) {
     throw InputError(fmt::format("{}: {}", place, error.what()));
   }
+}
+
+// One line of the file may stand for many jobs.
+std::string place_of(const ListedJob& job) {
+  constexpr size_t kLongestValue = 40, kMostValues = 4;
+  std::vector<std::string> values;
+  for (const auto& [axis, value] : job.point.coordinates) {
+    if (axis->is_in_matrix && values.size() < kMostValues)
+      values.push_back(io::printable(
+          fmt::format("{:.{}} {:.{}}", axis->key, kLongestValue, value->name, kLongestValue)));
+  }
+  return values.empty() ? job.place : fmt::format("{} ({})", job.place, fmt::join(values, ", "));
 }
 
 Job plan_job(JobPlanner& planner, const JobOptions& options) {
@@ -43,23 +57,38 @@ fs::path report_path(const BatchOptions& options, const Shard& shard) {
 
 }  // namespace
 
-BatchPlan plan_batch(const JobsFile& file, const BatchOptions& options, const Shard& shard,
-                     HostModel& model) {
+BatchPlan plan_batch(const JobsFile& file, const BatchOptions& options, const Shard& shard) {
   if (options.grid && shard.count > 1) {
     throw InputError("--grid needs all jobs in one process; run it without --shard");
   }
   BatchPlan plan;
   plan.claims.read(options.jobs_file, "the jobs file");
-  JobPlanner planner(model, options.jobs_file.parent_path());
-  file.for_each_job(options, [&](const std::string& place, const JobOptions& job) {
-    naming_place(place, [&] { plan.jobs.push_back(plan_job(planner, job)); });
-    plan.jobs.back().place = place;
-    claim_files(plan.jobs.back(), plan.claims);
+  std::map<const ModelSetup*, size_t> indices;
+  std::deque<JobPlanner> planners;  // for each model
+  std::vector<TileOptions> tiles;
+  file.for_each_job(options, [&](const ListedJob& listed) {
+    const auto [known, is_new] = indices.emplace(listed.setup.get(), indices.size());
+    if (is_new) {
+      plan.models.push_back(
+          {std::make_unique<HostModel>(listed.setup->model, warn), listed.setup->device});
+      planners.emplace_back(*plan.models.back().model, options.jobs_file.parent_path());
+    }
+    PlannedJob& planned = plan.jobs.emplace_back(PlannedJob{{}, known->second, listed.point});
+    naming_place(place_of(listed),
+                 [&] { planned.job = plan_job(planners[planned.model], listed.options); });
+    planned.job.place = listed.place;
+    claim_files(planned.job, plan.claims);
+    if (options.grid) tiles.push_back(listed.tile);
   });
-  plan.claims.read(model);  // now that it has read the pilots
+  for (const PlannedModel& each : plan.models) plan.claims.read(*each.model);  // with their pilots
   if (options.grid) {
-    plan.grid = Grid::plan(*options.grid, plan.jobs, model.frame_shape(), options.job.scale);
-    plan.claims.write(plan.grid->outputs.front(), "--grid", "the grid");
+    std::vector<GridEntry> entries;
+    for (const PlannedJob& planned : plan.jobs)
+      entries.push_back({planned.job, *plan.models[planned.model].model, tiles[entries.size()]});
+    plan.grid = plan_grid(*options.grid, file.grid(), entries, options.job.scale);
+    for (const TrueFootage& truth : plan.grid->truths)
+      plan.claims.read(truth.path, "the grid's true footage");
+    plan.claims.write(plan.grid->job.outputs.front(), "--grid", "the grid");
   }
   plan.report = report_path(options, shard);
   plan.claims.write_in_place(plan.report, "--report", "the report");

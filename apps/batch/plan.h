@@ -1,9 +1,11 @@
 #pragma once
 
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <vector>
 
+#include "apps/batch/grid_layout.h"
 #include "apps/batch/jobs_file.h"
 #include "apps/batch/shard.h"
 #include "apps/jobs/job.h"
@@ -11,17 +13,28 @@
 
 namespace worldgen::apps {
 
+struct PlannedModel {
+  std::unique_ptr<HostModel> model;
+  DeviceOptions device;
+};
+
+struct PlannedJob {
+  Job job;
+  size_t model = 0;
+  MatrixPoint point;
+};
+
 // A whole jobs file, checked. Every shard checks all jobs, so all agree on whether it is sound.
 struct BatchPlan {
-  std::vector<Job> jobs;
-  std::optional<Job> grid;
+  std::vector<PlannedModel> models;
+  std::vector<PlannedJob> jobs;
+  std::optional<GridPlan> grid;
   std::filesystem::path report;
   PathClaims claims;
 };
 
 // Throws InputError. It writes nothing.
-BatchPlan plan_batch(const JobsFile& file, const BatchOptions& options, const Shard& shard,
-                     HostModel& model);
+BatchPlan plan_batch(const JobsFile& file, const BatchOptions& options, const Shard& shard);
 
 // Makes the job's folders. Throws InputError unless its files can be made too.
 void prepare_outputs(const Job& job);

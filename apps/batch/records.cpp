@@ -78,6 +78,15 @@ bool has_its_kinds(const Job& job) {
 
 std::string digest_of(std::string_view text) { return hex(XXH3_128bits(text.data(), text.size())); }
 
+std::string digest_of_input(const fs::path& path) {
+  const std::optional<std::string> contents = digest_files(io::prompt_files(path));
+  if (!contents) {
+    throw InputError(
+        fmt::format("{}: a job's input must be a readable file or folder", path.string()));
+  }
+  return *contents;
+}
+
 JobDigests::JobDigests(const HostModel& model, const std::string& dtype)
     : model_(model),
       run_(fmt::format("{} {} {}", model.fingerprint(), model.window().value_or(0), dtype)),
@@ -108,13 +117,8 @@ std::string JobDigests::of(const Job& job) {
 const std::string& JobDigests::input(const std::optional<fs::path>& path) {
   const fs::path key = path.value_or("");
   std::string& digest = inputs_[key];
-  if (!digest.empty()) return digest;
-  const std::optional<std::string> contents = digest_files(io::prompt_files(key));
-  if (!contents) {
-    throw InputError(
-        fmt::format("{}: a job's input must be a readable file or folder", key.string()));
-  }
-  return digest = *contents;
+  if (digest.empty()) digest = digest_of_input(key);
+  return digest;
 }
 
 const std::string& JobDigests::actions(const ActionSource& source) {

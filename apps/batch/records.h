@@ -11,6 +11,8 @@
 namespace worldgen::apps {
 
 std::string digest_of(std::string_view text);  // 32 hex digits
+// Of a file, or of a folder's pictures. Throws InputError.
+std::string digest_of_input(const std::filesystem::path& path);
 
 // Digests all that decides a job's bytes: model, number type, settings and the contents of inputs.
 // Paths are left out, so a project folder may move.

@@ -15,12 +15,15 @@
 namespace worldgen::apps {
 namespace {
 
-Json line_of(size_t index, const Job& job, std::string_view status) {
-  return {{"job", index},
-          {"status", status},
-          {"place", job.place},
-          {"outputs", job.output_names()},
-          {"seed", job.world.seed}};
+Json line_of(size_t index, const PlannedJob& planned, std::string_view status) {
+  const Job& job = planned.job;
+  Json line = {{"job", index},
+               {"status", status},
+               {"place", job.place},
+               {"outputs", job.output_names()},
+               {"seed", job.world.seed}};
+  if (const Json values = planned.point.values(); !values.is_null()) line["matrix"] = values;
+  return line;
 }
 
 // Empties the file only once it is ours. A pipe or a terminal may be shared.
@@ -46,18 +49,19 @@ Report::Report(std::filesystem::path path)
                                path_.string(), reason));
 }
 
-void Report::add(size_t index, const Job& job, const JobResult& result) {
-  Json line = line_of(index, job, status_name(result.status));
+void Report::add(size_t index, const PlannedJob& planned, const JobResult& result) {
+  Json line = line_of(index, planned, status_name(result.status));
   line.update({{"frames", result.frames}, {"seconds", result.seconds}});
   if (result.error) {
     line["error"] = message_of(result.error);
-    print_error(fmt::format("{}: job {} failed: {}", job.place, index, message_of(result.error)));
+    print_error(
+        fmt::format("{}: job {} failed: {}", planned.job.place, index, message_of(result.error)));
   }
   write(line);
 }
 
-void Report::add(size_t index, const Job& job, const std::string& status) {
-  write(line_of(index, job, status));
+void Report::add(size_t index, const PlannedJob& planned, const std::string& status) {
+  write(line_of(index, planned, status));
 }
 
 void Report::check_written() const {

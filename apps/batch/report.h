@@ -8,6 +8,7 @@
 #include <memory>
 #include <mutex>
 
+#include "apps/batch/plan.h"
 #include "apps/jobs/runner.h"
 #include "apps/terminal/json.h"
 
@@ -20,8 +21,9 @@ class Report {
   explicit Report(std::filesystem::path path);
 
   // `index` counts the jobs of the whole file from 0.
-  void add(size_t index, const Job& job, const JobResult& result);
-  void add(size_t index, const Job& job, const std::string& status);  // "skipped" or "not_started"
+  void add(size_t index, const PlannedJob& planned, const JobResult& result);
+  void add(size_t index, const PlannedJob& planned,
+           const std::string& status);  // "skipped" or "not_started"
 
   const std::filesystem::path& path() const { return path_; }
   // Once no thread is adding.

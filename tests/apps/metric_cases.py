@@ -1,4 +1,4 @@
-"""Pairs of frames to check the metrics on. Run it with scikit-image installed to write their scores.
+"""Frames to check the metrics on. Run it with scikit-image installed to write their scores:
 
 python tests/apps/metric_cases.py > tests/data/metrics.json
 """

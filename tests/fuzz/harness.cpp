@@ -9,6 +9,7 @@
 #include <stdexcept>
 
 #include "core/base/error.h"
+#include "io/tensors/npy.h"
 
 namespace worldgen::fuzz {
 
@@ -58,6 +59,13 @@ std::string as_safetensors(std::string_view input) {
   const uint64_t length = std::min(input.find('\0'), input.size());
   std::string bytes(reinterpret_cast<const char*>(&length), sizeof length);
   return bytes.append(input).erase(sizeof length + length, 1);
+}
+
+std::string as_npy(std::string_view input) {
+  if (!input.starts_with('{')) return std::string(input);
+  const size_t length = std::min(input.find('\n'), input.size() - 1) + 1;
+  return std::string(io::kNpyMagic) + '\1' + '\0' + static_cast<char>(length & 0xFF) +
+         static_cast<char>(length >> 8) + std::string(input);
 }
 
 }  // namespace worldgen::fuzz

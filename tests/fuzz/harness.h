@@ -33,5 +33,7 @@ class MemoryFile {
 std::string zipped(const std::map<std::string, std::string_view>& members);
 // `input` is a safetensors file, or else a header that a NUL and the data may follow.
 std::string as_safetensors(std::string_view input);
+// `input` is a .npy file, or else a header that a newline and the data may follow.
+std::string as_npy(std::string_view input);
 
 }  // namespace worldgen::fuzz

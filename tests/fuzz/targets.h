@@ -12,6 +12,7 @@ bool bundle(std::string_view input);
 bool checkpoint(std::string_view input);
 bool config(std::string_view input);
 bool container(std::string_view input);
+bool footage(std::string_view input);
 bool jobs(std::string_view input);
 bool message(std::string_view input);
 bool npy(std::string_view input);

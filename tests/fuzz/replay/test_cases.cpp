@@ -17,6 +17,7 @@ TEST_CASE("a fuzzer's case is accepted if its name starts with good-, and otherw
                                                                      {"checkpoint", checkpoint},
                                                                      {"config", config},
                                                                      {"container", container},
+                                                                     {"footage", footage},
                                                                      {"jobs", jobs},
                                                                      {"message", message},
                                                                      {"npy", npy},

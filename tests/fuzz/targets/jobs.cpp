@@ -17,7 +17,8 @@ bool jobs(std::string_view input) {
     file.settings({});
     int seen = 0;
     try {
-      file.for_each_job({}, [&](const std::string& /*place*/, const apps::JobOptions& job) {
+      file.for_each_job({}, [&](const apps::ListedJob& listed) {
+        const apps::JobOptions& job = listed.options;
         for (const std::filesystem::path& path : job.outputs) {
           io::check_settings(
               {path, {4, 4, 3}, job.frames.value_or(1), {30, job.crf, job.scale.value_or(1)}});

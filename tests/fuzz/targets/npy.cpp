@@ -8,17 +8,6 @@
 #include "tests/fuzz/targets.h"
 
 namespace worldgen::fuzz {
-namespace {
-
-// `input` is a file, or else a header that a newline and the data may follow.
-std::string as_npy(std::string_view input) {
-  if (!input.starts_with('{')) return std::string(input);
-  const size_t length = std::min(input.find('\n'), input.size() - 1) + 1;
-  return std::string(io::kNpyMagic) + '\1' + '\0' + static_cast<char>(length & 0xFF) +
-         static_cast<char>(length >> 8) + std::string(input);
-}
-
-}  // namespace
 
 // As noise, as actions and as a prompt.
 bool npy(std::string_view input) {
