@@ -27,7 +27,7 @@ Client::Client(Runtime& runtime, const Setup& setup, std::shared_ptr<Connection>
   state_.piloted = setup.world.pilot != nullptr;
   state_.seed = setup.world.seed;
   state_.sampling = setup.world.sampling;
-  state_.picture = setup.picture;
+  state_.picture = setup.start.picture;
   state_.text = setup.text;
 }
 
@@ -68,7 +68,8 @@ void Client::obey(const Reset& reset) {
   world_.reset();  // first, so that there is never a second one in memory
   state_.seed = reset.seed.value_or(state_.seed);
   state_.picture = reset.picture.value_or(state_.picture);
-  if (!state_.picture && setup_.model.needs_picture()) state_.picture = setup_.picture;
+  if (!state_.picture && setup_.model.needs_picture()) state_.picture = setup_.start.picture;
+  if (!state_.picture && setup_.start.history) return resume(*setup_.start.history);
   WorldSettings settings = setup_.world;
   settings.seed = state_.seed;
   settings.sampling = state_.sampling;
@@ -82,6 +83,24 @@ void Client::obey(const Reset& reset) {
   connection_->with_recording(1, [state = state_](Recording& recording) {
     recording.begin(state.seed, state.picture, state.text, state.sampling);
   });
+}
+
+// As in a rewind, the sampling stays as it is now, and the text goes back.
+void Client::resume(const io::SavedState& history) {
+  WorldSettings settings = setup_.world;
+  settings.seed = state_.seed;
+  Rollout world(runtime_, settings, history);
+  state_.text = setup_.text;
+  if (state_.text && (world.text() == nullptr || world.text()->words != *state_.text))
+    world.set_text(*state_.text, io::ignore_warning);
+  world_ = std::move(world);
+  state_.frame = static_cast<int64_t>(world_->pixels().size() / setup_.model.frame_shape().size());
+  connection_->with_recording(
+      1 + static_cast<int>(state_.frame),
+      [settings, text = state_.text, leftover = world_->pixels()](Recording& recording) {
+        recording.resume(settings.seed, text, settings.sampling, leftover);
+      });
+  obey(std::exchange(state_.sampling, settings.sampling));
 }
 
 void Client::obey(const Sampling& sampling) {

@@ -43,6 +43,7 @@ class Client {
   void obey(const Mark& mark);
   void obey(const Rewind& rewind);
 
+  void resume(const io::SavedState& history);
   void require_world() const;
   void drop_mark();
 

@@ -24,15 +24,32 @@ std::string host_name(Value value) {
   return name;
 }
 
+// Only characters that need no escaping, as it goes into addresses and is matched as it was sent.
+std::string base_path(Value value) {
+  if (io::lower_case(value.text).find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789.-_~@/") !=
+          std::string::npos ||
+      value.text.find("..") != std::string::npos) {
+    value.expected("a path of letters, digits and . - _ ~ @ /, such as /worldgen");
+  }
+  std::string path;
+  for (const auto& part : std::filesystem::path(value.text).lexically_normal().relative_path()) {
+    if (!part.empty() && part != ".") path += '/' + part.string();
+  }
+  return path;
+}
+
 void announce(const play::WebServer& server, const play::Access& access, const play::Setup& setup,
-              const Runtime& runtime, const ConsoleOptions& console) {
+              const Runtime& runtime, const PlayOptions& options) {
+  const ConsoleOptions& console = options.console;
   const std::string host = server.url_host().empty() ? play::machine_name() : server.url_host();
-  const std::string url = fmt::format("http://{}:{}/{}", host, server.port(),
-                                      access.token().empty() ? "" : "?token=" + access.token());
+  const std::string page = options.base_path + '/' + access.query();
+  const std::string url = fmt::format("http://{}:{}{}", host, server.port(), page);
   note(console,
        fmt::format("ready for {} at {} frames/s; Ctrl-C stops",
                    counted(static_cast<int64_t>(setup.players), "player"), setup.video.fps));
-  if (server.is_loopback()) {
+  if (!options.allowed_hosts.empty()) {
+    note(console, fmt::format("through a proxy, open {}{}", options.allowed_hosts.front(), page));
+  } else if (server.is_loopback()) {
     note(console, fmt::format("from another machine, first run: ssh -N -L {0}:{1}:{0} {2}",
                               server.port(), host, play::machine_name()));
   }
@@ -55,8 +72,11 @@ OptionTable<PlayOptions> server_options() {
        [](P& o, Value v) { o.port = v.integer(0, 65'535); }},
       {"host", "ADDRESS", "The IP address to listen on (default 127.0.0.1); others need a token",
        [](P& o, Value v) { o.host = v.text; }},
-      {"allow-host", "NAME", "Also answer to this name, with a token; may be repeated",
+      {"allow-host", "NAME",
+       "A name that players reach it or its proxy by, with a token; may be repeated",
        [](P& o, Value v) { o.allowed_hosts.push_back(host_name(v)); }},
+      {"base-path", "PREFIX", "Serve under this path, for a proxy that passes its prefix on",
+       [](P& o, Value v) { o.base_path = base_path(v); }},
       {"players", "N", "Most clients at once (default 8; 128 for a small model on a GPU)",
        [](P& o, Value v) { o.players = v.integer(1, kMaxPlayers); }},
       {"encoding", "TYPE", "Of live pictures: png, jpeg or auto (png up to 128x128)",
@@ -84,7 +104,7 @@ void run_play(const PlayOptions& options) {
 
   const size_t threads = std::clamp<size_t>(cpu::usable_cores() / 4, 1, 8);
   play::Scheduler scheduler(runtime, setup, threads);
-  play::Routes routes(setup, access, scheduler);
+  play::Routes routes(setup, access, scheduler, options.base_path);
   scheduler.warm_up();
   defer_stop_signals();
 
@@ -93,7 +113,7 @@ void run_play(const PlayOptions& options) {
   try {
     server->start([&routes](const play::Request& request) { return routes.route(request); },
                   threads, 4 * setup.players + 64);
-    announce(*server, access, setup, runtime, options.console);
+    announce(*server, access, setup, runtime, options);
     scheduler.run();
   } catch (const std::exception&) {
     failure = std::current_exception();

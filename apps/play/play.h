@@ -17,6 +17,7 @@ struct PlayOptions {
   std::string host = "127.0.0.1";
   int port = 8470;
   std::vector<std::string> allowed_hosts;
+  std::string base_path;  // such as "/worldgen", or empty
   std::optional<int> players;
   std::string encoding = "auto";
   int quality = 80;

@@ -41,6 +41,15 @@ void Recording::begin(uint64_t seed, const Picture& picture, const std::optional
   outlet_.show(0, 0, now_.shown);
 }
 
+void Recording::resume(uint64_t seed, const std::optional<std::string>& text, Sampling sampling,
+                       std::span<const uint8_t> leftover) {
+  begin(seed, setup_.start.last_frame, text, sampling);
+  now_.bundle.picture.clear();  // it is only shown
+  now_.bundle.after_prompt = setup_.start.has_clip;
+  now_.bundle.after_state = setup_.start.has_state;
+  add_frames(0, leftover, true);
+}
+
 void Recording::add_step(const Action& action, uint32_t input, std::span<const uint8_t> pixels) {
   const bool in_bundle = bundle_has_room();
   if (in_bundle) {
@@ -51,6 +60,10 @@ void Recording::add_step(const Action& action, uint32_t input, std::span<const u
     }
     ++now_.repeats;
   }
+  add_frames(input, pixels, in_bundle);
+}
+
+void Recording::add_frames(uint32_t input, std::span<const uint8_t> pixels, bool in_bundle) {
   for (size_t first = 0; first < pixels.size(); first += setup_.model.frame_shape().size()) {
     const std::span<const uint8_t> frame = pixels.subspan(first, setup_.model.frame_shape().size());
     now_.shown = encoder_.encode(frame);

@@ -27,6 +27,9 @@ class Recording {
   // Each of begin() and rewind() shows one picture, and add_step() one for each frame.
   void begin(uint64_t seed, const Picture& picture, const std::optional<std::string>& text,
              Sampling sampling);
+  // Begins at the server's history, and then shows the frames that its state had left over.
+  void resume(uint64_t seed, const std::optional<std::string>& text, Sampling sampling,
+              std::span<const uint8_t> leftover);
   void add_step(const Action& action, uint32_t input, std::span<const uint8_t> pixels);
   void set_sampling(Sampling sampling);
   void set_text(const std::string& text);
@@ -49,6 +52,7 @@ class Recording {
     std::string shown;
   };
 
+  void add_frames(uint32_t input, std::span<const uint8_t> pixels, bool in_bundle);
   bool bundle_has_room();
   void record();
 

@@ -9,6 +9,7 @@
 #include "apps/play/page/page.h"
 #include "apps/terminal/console.h"
 #include "core/base/error.h"
+#include "io/base/text.h"
 
 namespace worldgen::apps::play {
 namespace {
@@ -18,6 +19,12 @@ namespace fs = std::filesystem;
 Route answer(Response response) {
   return {.serve = [response = std::move(response)](const std::string& /*body*/,
                                                     const Reply& reply) { reply(response); }};
+}
+
+// The query is not logged, as it holds the token.
+Route refuse(const Request& request, Response response) {
+  log_refusal(fmt::format("{}: {}", io::quote(request.path), response.body));
+  return answer(std::move(response));
 }
 
 // The policy lets the browser run this page's own style and script, and load nothing from
@@ -90,30 +97,46 @@ void write_video(const FrameSpool& spool, const io::OutputSpec& spec,
 
 Route Routes::route(const Request& request) {
   if (std::optional<Response> refusal = access_.refusal(request))
-    return answer(std::move(*refusal));
-  const std::string& path = request.path;
+    return refuse(request, std::move(*refusal));
+  // The page's own addresses are relative, so it must be loaded with the final slash.
+  if (!base_path_.empty() && request.path == base_path_) {
+    const std::string page = fs::path(base_path_).filename().string() + '/' + access_.query();
+    return answer({.status = 302, .body = "", .headers = {{"Location", page}}});
+  }
+  if (!request.path.starts_with(base_path_ + '/'))
+    return refuse(request,
+                  {404, fmt::format("there is no such page; this server is at {}/", base_path_)});
+  const std::string path = request.path.substr(base_path_.size());
   const bool is_transfer =
       path == "/picture" || path == "/bundle.zip" || path == "/video.mp4" || path == "/video.mkv";
   if (!is_transfer && path != "/" && path != "/socket")
-    return answer({404, "there is no such page"});
+    return refuse(
+        request,
+        {404, "there is no such page; if a proxy passes its prefix on, give that as --base-path"});
   const std::string method = path == "/picture" ? "POST" : "GET";
   if (request.method != method) {
     return answer({.status = 405, .body = "this takes " + method, .headers = {{"Allow", method}}});
   }
-  if (is_transfer) return route_transfer(request);
+  if (is_transfer) return route_transfer(request, path);
   if (path == "/") return answer(page());
-  if (!request.is_websocket) return answer({400, "this takes a WebSocket"});
-  return {
-      .open = [this](const std::shared_ptr<Socket>& socket) { return scheduler_.admit(socket); }};
+  if (!request.is_websocket) {
+    return refuse(request, {400,
+                            "this takes a WebSocket; a proxy must use HTTP/1.1, and pass on the "
+                            "Upgrade and Connection headers"});
+  }
+  return {.open = [this](const std::shared_ptr<Socket>& socket) {
+    auto connection = scheduler_.admit(socket);
+    if (!connection) log_refusal("the server is full or stopping; see --players");
+    return connection;
+  }};
 }
 
-Route Routes::route_transfer(const Request& request) {
+Route Routes::route_transfer(const Request& request, const fs::path& path) {
   const auto connection = scheduler_.find(std::string(request.parameter("key")));
   if (!connection) return answer({404, "there is no world with this key; reload the page"});
   const std::shared_ptr<void> transfer = connection->begin_transfer();
   if (!transfer) return answer({429, "wait for your other uploads and downloads to end"});
 
-  const fs::path path = request.path;
   return {.serve =
               [this, connection, transfer, path](std::string body, const Reply& reply) {
                 if (path == "/picture") return upload(connection, std::move(body), reply);
@@ -128,7 +151,8 @@ void Routes::upload(const std::shared_ptr<Connection>& connection, std::string f
   work_on(files_, reply, [this, connection, reply, file = std::move(file)] {
     if (connection->is_gone()) return;
     connection->push(
-        Reset{.picture = fit_start_picture(file, "the upload", setup_.model, kMaxUploadPixels)});
+        Reset{.picture = fit_start_picture(file, "the upload", setup_.model.frame_shape(),
+                                           setup_.fit, kMaxUploadPixels)});
     reply({200, "the world starts from this picture"});
   });
 }

@@ -61,12 +61,14 @@ void Scheduler::warm_up() {
   std::deque<Rollout> worlds;
   std::vector<RolloutStep> steps;
   while (steps.size() < setup_.players) {
-    steps.push_back({.rollout = &worlds.emplace_back(runtime_, setup_.world),
+    const Start& start = setup_.start;
+    steps.push_back({.rollout = start.history
+                                    ? &worlds.emplace_back(runtime_, setup_.world, *start.history)
+                                    : &worlds.emplace_back(runtime_, setup_.world),
                      .action = setup_.idle,
                      .piloted = setup_.world.pilot != nullptr});
-    if (setup_.model.needs_picture())
-      worlds.back().prompt(
-          io::decode_image(*setup_.picture, "picture", setup_.model.frame_shape()));
+    if (setup_.model.needs_picture() && start.picture)
+      worlds.back().prompt(io::decode_image(*start.picture, "picture", setup_.model.frame_shape()));
   }
   const Stopwatch clock;
   for (; !steps.empty(); steps.pop_back()) {

@@ -8,12 +8,9 @@
 #include "apps/jobs/job.h"
 #include "apps/terminal/console.h"
 #include "core/base/error.h"
-#include "core/base/pixels.h"
 #include "io/base/file.h"
 #include "io/base/text.h"
-#include "io/media/image.h"
 #include "io/media/resize.h"
-#include "io/output/still_codec.h"
 
 namespace worldgen::apps::play {
 namespace {
@@ -49,19 +46,13 @@ std::vector<io::KeyBinding> default_keys(const io::ActionSpace& space) {
 
 }  // namespace
 
-Picture fit_start_picture(std::string_view file, const std::string& name, const HostModel& model,
-                          int64_t max_pixels) {
-  const FrameShape shape = model.frame_shape();
-  const std::vector<float> values = io::decode_image(file, name, shape, max_pixels, model.fit());
-  std::vector<uint8_t> pixels(values.size());
-  std::ranges::transform(values, pixels.begin(), display_byte);
-  return std::make_shared<std::string>(io::StillEncoder(shape).encode(pixels));
-}
-
 Setup::Setup(const PlayOptions& options)
     : model(options.model, warn),
-      world(resolve_world(options.job.world, model)),
+      start(options.job, model),
+      world(resolve_world(options.job.world, model,
+                          start.history ? SavedSettings(*start.history, model) : SavedSettings())),
       max_steps(std::max(kUsualMaxSteps, world.sampling.steps)),
+      fit(model.fit(options.job.prompt_options.fit)),
       video(choose_video(options.job, model)),
       record_bytes(static_cast<size_t>(options.record_mib) * io::kMiB) {
   const io::Config& config = model.config();
@@ -87,30 +78,24 @@ Setup::Setup(const PlayOptions& options)
     jpeg_quality = options.quality;
   }
   if (model.tokenizer() != nullptr || !options.job.texts.empty()) {
-    text = options.job.texts.empty() ? "" : options.job.texts.front();
+    text = start.history && start.history->world.text ? start.history->world.text->text.words : "";
+    if (!options.job.texts.empty()) text = options.job.texts.front();
     model.tokenize(*text);
-  }
-  if (const auto& path = options.job.prompt) {
-    model.check_takes_pictures();
-    picture = fit_start_picture(io::MappedFile(*path).bytes(), path->string(), model,
-                                io::kMaxPicturePixels);
-  } else if (model.needs_picture()) {
-    throw InputError(
-        "this model starts from a picture; give one with --prompt, and players can then upload "
-        "others");
   }
 }
 
-void Setup::fit_to(const Runtime& runtime, const PlayOptions& options) {
+void Setup::fit_to(Runtime& runtime, const PlayOptions& options) {
   device = runtime.describe_device();
+  if (start.has_clip) start.read_clip(runtime, world, options.job);
   // Any client may turn guidance on, which doubles their world.
-  const size_t fit =
+  const size_t room =
       std::max<size_t>(runtime.worlds_that_fit(!model.config().sampling_is_fixed()), 1);
   const size_t usual = !runtime.is_cpu() && is_small(model.frame_shape()) ? 128 : 8;
-  players = options.players ? static_cast<size_t>(*options.players) : std::min(usual, fit);
-  if (players > fit) {
+  players = options.players ? static_cast<size_t>(*options.players) : std::min(usual, room);
+  if (players > room) {
     throw InputError(fmt::format("--players {}: the free memory of {} holds {}", players,
-                                 runtime.device().id, counted(static_cast<int64_t>(fit), "world")));
+                                 runtime.device().id,
+                                 counted(static_cast<int64_t>(room), "world")));
   }
   marks_bytes = options.marks_mib ? static_cast<size_t>(*options.marks_mib) * io::kMiB
                                   : runtime.spare_bytes();

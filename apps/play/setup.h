@@ -2,13 +2,12 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "apps/play/play.h"
+#include "apps/play/start.h"
 #include "apps/runtime/runtime.h"
 #include "io/base/limits.h"
 #include "io/output/output.h"
@@ -18,26 +17,20 @@ namespace worldgen::apps::play {
 constexpr size_t kMaxUploadBytes = 16 * io::kMiB;
 constexpr int64_t kMaxUploadPixels = int64_t{1} << 25;
 
-// A PNG file of the model's size, or null. A world starts from exactly what a bundle holds.
-using Picture = std::shared_ptr<const std::string>;
-
-// Throws InputError.
-Picture fit_start_picture(std::string_view file, const std::string& name, const HostModel& model,
-                          int64_t max_pixels);
-
 // What all clients share. It does not change once the server runs.
 struct Setup {
   // Loads the model. Throws InputError.
   explicit Setup(const PlayOptions& options);
   // Fills in what depends on the device. Throws InputError.
-  void fit_to(const Runtime& runtime, const PlayOptions& options);
+  void fit_to(Runtime& runtime, const PlayOptions& options);
 
   HostModel model;
+  Start start;
   WorldSettings world;  // that each client starts with; a pilot watches even while switched off
   std::vector<io::KeyBinding> keys;
   Action idle;
-  int max_steps = 0;  // so that one client's choice costs the others little
-  Picture picture;
+  int max_steps = 0;                // so that one client's choice costs the others little
+  io::Fit fit;                      // of uploads
   std::optional<std::string> text;  // that each client starts with, if the model takes text
 
   io::VideoSettings video;          // its rate is also that of play

@@ -15,7 +15,7 @@
 namespace worldgen::apps {
 namespace {
 
-void refuse_rivals(const RenderOptions& options) {
+void refuse_rivals(const RenderOptions& options, const io::Bundle& bundle) {
   const JobOptions& job = options.job;
   for (const auto& [flag, given] : {std::pair("actions", job.actions.has_value()),
                                     {"actions-per", job.actions_per_frame.has_value()},
@@ -23,10 +23,10 @@ void refuse_rivals(const RenderOptions& options) {
                                     {"temperature", job.world.temperature.has_value()},
                                     {"seed", job.world.seed.has_value()},
                                     {"noise", job.noise.has_value()},
-                                    {"prompt", job.prompt.has_value()},
+                                    {"prompt", job.prompt && !bundle.after_prompt},
                                     {"text", !job.texts.empty()},
                                     {"switch-at", !job.switch_at.empty()},
-                                    {"resume", job.resume.has_value()},
+                                    {"resume", job.resume && !bundle.after_state},
                                     {"steps", job.world.sampling.steps.has_value()},
                                     {"cfg", job.world.sampling.guidance.has_value()},
                                     {"commit", job.world.sampling.commit.has_value()},
@@ -55,8 +55,13 @@ std::string describe_difference(const io::Bundle& bundle, const HostModel& model
 }  // namespace
 
 Replay::Replay(const RenderOptions& flags) : path_(*flags.replay) {
-  refuse_rivals(flags);
   bundle_ = io::read_bundle(path_);
+  refuse_rivals(flags, bundle_);
+  if (bundle_.after_prompt && !flags.job.prompt)
+    io::refuse(path_,
+               "begins after a clip; give the --prompt and its options that worldgen play had");
+  if (bundle_.after_state && !flags.job.resume)
+    io::refuse(path_, "begins at a saved state; give the --resume that worldgen play had");
 }
 
 RenderOptions Replay::fill_in(RenderOptions flags) const {

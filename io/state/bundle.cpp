@@ -21,7 +21,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int kVersion = 2;  // 2 has texts
+constexpr int kVersion = 3;  // 2 has texts, and 3 may begin after a clip or a state
 constexpr const char* kFormat = "worldgen-bundle";
 constexpr const char* kSettingsName = "bundle.json";
 constexpr const char* kActionsName = "actions.txt";
@@ -29,6 +29,12 @@ constexpr const char* kPictureName = "start.png";
 constexpr const char* kTextsName = "texts.json";
 constexpr size_t kMaxPictureBytes = 256 * kMiB;
 constexpr int kLargestCount = 1'000'000'000;
+
+// The oldest that can hold it.
+int version_of(const Bundle& bundle) {
+  if (bundle.after_prompt || bundle.after_state) return 3;
+  return bundle.texts.empty() ? 1 : 2;
+}
 
 std::string settings_text(const Bundle& bundle) {
   using Json = nlohmann::ordered_json;
@@ -41,7 +47,7 @@ std::string settings_text(const Bundle& bundle) {
   }
   // 64-bit numbers are strings, as many JSON readers would round them.
   Json settings = {{"format", kFormat},
-                   {"version", bundle.texts.empty() ? 1 : kVersion},
+                   {"version", version_of(bundle)},
                    {"model", bundle.model},
                    {"fingerprint", bundle.fingerprint},
                    {"device", bundle.device},
@@ -52,6 +58,10 @@ std::string settings_text(const Bundle& bundle) {
                    {"fps", bundle.fps},
                    {"checksum", std::to_string(bundle.checksum)},
                    {"sampling", changes}};
+  if (version_of(bundle) > 2) {
+    settings["after_prompt"] = bundle.after_prompt;
+    settings["after_state"] = bundle.after_state;
+  }
   const auto& [size, tiny_decoder] = bundle.choices;
   if (size) settings["size"] = size_text(*size);
   if (tiny_decoder) settings["decoder"] = kDecoderNames.at(*tiny_decoder ? 1 : 0);
@@ -132,7 +142,7 @@ std::string bundle_bytes(const Bundle& bundle) {
 
   add_member(archive.get(), kSettingsName, settings);
   add_member(archive.get(), kActionsName, bundle.actions);
-  if (!bundle.texts.empty()) add_member(archive.get(), kTextsName, texts);
+  if (version_of(bundle) > 1) add_member(archive.get(), kTextsName, texts);
   if (!bundle.picture.empty()) add_member(archive.get(), kPictureName, bundle.picture);
   check_zip(zip_close(archive.get()) == 0);
   [[maybe_unused]] const zip_t* freed = archive.release();
@@ -184,6 +194,10 @@ Bundle read_bundle(const fs::path& path) {
   if (version > 1) {
     bundle.texts = read_texts(parse_json(member(kTextsName, kMaxDocumentText),
                                          fmt::format("{}: {}", path.string(), kTextsName)));
+  }
+  if (version > 2) {
+    bundle.after_prompt = root.at("after_prompt").boolean();
+    bundle.after_state = root.at("after_state").boolean();
   }
   bundle.seed = root.at("seed").unsigned_integer();
   if (root.at("picture").boolean()) {

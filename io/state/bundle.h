@@ -32,7 +32,9 @@ struct Bundle {
   std::vector<TextChange> texts;         // of a model that takes text; the first is the new world's
   std::string picture;                   // a PNG file to start from, or empty
   std::vector<SamplingChange> sampling;  // in order; the first is the new world's
-  std::string actions;                   // a script
+  // It began after a clip or a saved state, which are too large to hold, so a replay needs them.
+  bool after_prompt = false, after_state = false;
+  std::string actions;  // a script
   int64_t frames = 0;
   double fps = 30;
   uint64_t checksum = 0;  // of the frames

@@ -16,6 +16,7 @@ NEEDS = {
         which("chromedriver") and find_spec("selenium"),
     ),
     "ffmpeg": ("the ffmpeg and ffprobe programs", which("ffmpeg") and which("ffprobe")),
+    "nginx": ("nginx", which("nginx") or which("/usr/sbin/nginx")),
     "websocket": ("the Python package websocket-client", find_spec("websocket")),
 }
 

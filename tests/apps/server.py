@@ -58,8 +58,8 @@ class Server:
         connection.close()
         return response
 
-    def connect(self, query="", **options):
-        url = f"ws://127.0.0.1:{self.port}/socket{query}"
+    def connect(self, query="", base="", **options):
+        url = f"ws://127.0.0.1:{self.port}{base}/socket{query}"
         options = {"timeout": TIMEOUT, "http_no_proxy": ["127.0.0.1"], **options}
         self.sockets.append(websocket.create_connection(url, **options))
         return self.sockets[-1]
@@ -78,7 +78,9 @@ class Server:
         self.process.send_signal(number)
         message = self.process.communicate(timeout=TIMEOUT)[1].decode()
         assert self.process.returncode == 128 + number, message
-        assert message == "worldgen: stopped\n"
+        *self.refusals, last = message.splitlines()
+        assert last == "worldgen: stopped", message
+        assert all(line.startswith("warning: refused a ") for line in self.refusals), message
 
 
 @contextmanager

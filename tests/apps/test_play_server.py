@@ -238,7 +238,7 @@ def test_the_address_is_all_that_goes_to_standard_output():
         (f"{TINY} --allow-host http://gpu:80", "without a scheme"),
         (f"{TINY} --players 0", "--players"),
         (f"{TINY} --frames 3", "unknown option"),
-        (f"{TINY} --prompt ../model/noise.npy", "PNG or JPEG"),
+        (f"{TINY} --prompt ../model/actions.txt", "not an image"),
         (f"{WAYPOINT} --steps 2", "scheduler_sigmas"),
     ],
 )

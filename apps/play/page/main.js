@@ -4,7 +4,8 @@ const socket = new WebSocket(address("socket").href.replace(/^http/, "ws"));
 socket.binaryType = "arraybuffer";
 let screen = null;
 let panel = null;
-let lastWords = "The connection to the server is lost, and the world with it.";
+let lastWords = "The server, or a proxy before it, did not accept this page's WebSocket. The server's log may say why.";
+socket.onopen = () => (lastWords = "The connection to the server is lost, and the world with it.");
 
 function send(message) {
   if (socket.readyState === WebSocket.OPEN) socket.send(JSON.stringify(message));

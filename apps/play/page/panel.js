@@ -14,19 +14,20 @@ function address(path, key) {
 }
 
 // The server reads PNG and JPEG up to a size. The browser converts whatever else it can read.
-async function uploadable(file, hello) {
+// A small one fits the 1 MiB that nginx lets through by default.
+async function uploadable(file, hello, small) {
   const bitmap = await createImageBitmap(file).catch(() => {
     throw new Error(`${file.name} is not a picture that this browser can read.`);
   });
   const fits = file.size <= hello.max_upload_bytes && bitmap.width * bitmap.height <= hello.max_upload_pixels;
-  if (fits && /^image\/(png|jpeg)$/.test(file.type)) return file;
+  if (fits && !small && /^image\/(png|jpeg)$/.test(file.type)) return file;
   // The server fits it to the model, so it keeps its shape here.
-  const scale = Math.min(1, Math.sqrt(2 ** 21 / (bitmap.width * bitmap.height)));
+  const scale = Math.min(1, Math.sqrt(2 ** (small ? 20 : 21) / (bitmap.width * bitmap.height)));
   const [width, height] = [bitmap.width, bitmap.height].map((side) => Math.max(1, Math.round(side * scale)));
   const canvas = Object.assign(document.createElement("canvas"), { width, height });
   const context = Object.assign(canvas.getContext("2d"), { imageSmoothingQuality: "high" });
   context.drawImage(bitmap, 0, 0, width, height);
-  return new Promise((resolve) => canvas.toBlob(resolve));
+  return new Promise((resolve) => canvas.toBlob(resolve, small ? "image/jpeg" : "image/png", 0.85));
 }
 
 class Panel {
@@ -182,14 +183,15 @@ class Panel {
 
   async #fetch(path, options) {
     const response = await fetch(address(path, this.#hello.key), options);
-    if (!response.ok) throw new Error(`That did not work: ${await response.text()}`);
-    return response;
+    if (response.ok) return response;
+    throw new Error(`That did not work: ${await response.text()}`, { cause: response.status });
   }
 
   #upload(file) {
     if (!file) return;
     this.#whileBusy("upload", async () => {
-      await this.#fetch("picture", { method: "POST", body: await uploadable(file, this.#hello) });
+      const post = async (small) => this.#fetch("picture", { method: "POST", body: await uploadable(file, this.#hello, small) });
+      await post(false).catch((error) => (error.cause === 413 ? post(true) : Promise.reject(error)));
     });
   }
 

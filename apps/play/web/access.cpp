@@ -7,9 +7,13 @@
 
 #include <algorithm>
 #include <array>
+#include <chrono>
 #include <cstdint>
+#include <mutex>
+#include <set>
 #include <system_error>
 
+#include "apps/terminal/console.h"
 #include "io/base/text.h"
 
 namespace worldgen::apps::play {
@@ -44,8 +48,23 @@ std::string machine_name() {
   return gethostname(name.data(), name.size() - 1) == 0 ? io::lower_case(name.data()) : "localhost";
 }
 
+void log_refusal(const std::string& reason) {
+  constexpr size_t kMostInAMinute = 20;
+  static std::mutex mutex;
+  static std::set<std::string> logged;
+  static std::chrono::steady_clock::time_point forget_at;
+  const std::lock_guard lock(mutex);
+  if (const auto now = std::chrono::steady_clock::now(); now >= forget_at) {
+    logged.clear();
+    forget_at = now + std::chrono::minutes(1);
+  }
+  if (logged.size() == kMostInAMinute || !logged.insert(reason).second) return;
+  warn(fmt::format("refused a connection: {}{}", reason,
+                   logged.size() == kMostInAMinute ? " (no more are logged this minute)" : ""));
+}
+
 Access::Access(bool on_loopback, std::vector<std::string> further_names)
-    : on_loopback_(on_loopback), names_(std::move(further_names)) {
+    : on_loopback_(on_loopback), further_names_(std::move(further_names)), names_(further_names_) {
   if (!on_loopback || !names_.empty()) token_ = random_secret();
   names_.emplace_back("localhost");
   if (!on_loopback) names_.push_back(machine_name());
@@ -62,6 +81,17 @@ bool Access::is_our_name(const std::string& name) const {
          (!on_loopback_ || address[0] == 127);
 }
 
+// A proxy may put our own address into Host, and then only Origin has the name that players see.
+// Such a name always comes with a token.
+bool Access::is_our_origin(const std::string& origin, const std::string& host) const {
+  return std::ranges::any_of(
+      std::array<std::string_view, 2>{"http://", "https://"}, [&](auto scheme) {
+        if (!origin.starts_with(scheme)) return false;
+        const std::string site = origin.substr(scheme.size());
+        return site == host || std::ranges::count(further_names_, without_port(site)) > 0;
+      });
+}
+
 std::optional<Response> Access::refusal(const Request& request) const {
   const std::string host = io::lower_case(request.host);
   if (!is_our_name(without_port(host))) {
@@ -71,8 +101,9 @@ std::optional<Response> Access::refusal(const Request& request) const {
   }
   if (request.origin) {
     const std::string origin = io::lower_case(*request.origin);
-    if (origin != "http://" + host && origin != "https://" + host) {
-      return Response{403, fmt::format("only this server's own page may use it, not one from {}",
+    if (!is_our_origin(origin, host)) {
+      return Response{403, fmt::format("only this server's own page may use it, not one from {}; "
+                                       "behind a proxy, start it with --allow-host NAME",
                                        io::quote(origin))};
     }
   }

@@ -13,6 +13,7 @@
 #include <limits>
 #include <thread>
 
+#include "apps/play/web/access.h"
 #include "apps/terminal/console.h"
 #include "core/base/error.h"
 #include "io/base/text.h"
@@ -144,8 +145,10 @@ class HttpSession : public std::enable_shared_from_this<HttpSession> {
     stream_.expires_after(kHeaderTime);
     http::async_read_header(stream_, buffer_, parser_,
                             [self = shared_from_this()](Error e, size_t) {
-                              if (e == http::error::header_limit)
+                              if (e == http::error::header_limit) {
+                                log_refusal("its header is past 32 KiB");
                                 return self->reply({431, "the header is past 32 KiB"});
+                              }
                               if (e) return self->reply({400, "this is not a whole HTTP request"});
                               self->route();
                             });
@@ -323,7 +326,9 @@ class Listener final : public WebServer {
     acceptor_.async_accept(home, [this](Error error, tcp::socket socket) {
       if (error) std::this_thread::sleep_for(50ms);  // such as too many open files
       accept();
-      if (error || static_cast<size_t>(ticket_.use_count()) > max_connections_) return;
+      if (error) return;
+      if (static_cast<size_t>(ticket_.use_count()) > max_connections_)
+        return log_refusal(fmt::format("{} are open already", max_connections_));
       socket.set_option(tcp::no_delay(true), error);
       std::make_shared<HttpSession>(std::move(socket), ticket_, router_)->start();
     });
