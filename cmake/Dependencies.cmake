@@ -1,3 +1,17 @@
+# So that what is too old is named now, and not by the compiler some minutes from now.
+function(worldgen_require name found oldest remedy)
+  if(found VERSION_LESS oldest)
+    message(FATAL_ERROR "${name} ${found} is too old: worldgen needs ${oldest} or later. ${remedy}")
+  endif()
+endfunction()
+
+set(compiler_remedy "Install one, and configure a new build folder with CXX set to it.")
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  worldgen_require(GCC ${CMAKE_CXX_COMPILER_VERSION} 11 "${compiler_remedy}")
+elseif(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+  worldgen_require(Clang ${CMAKE_CXX_COMPILER_VERSION} 14 "${compiler_remedy}")
+endif()
+
 if(WORLDGEN_PORTABLE)
   set(portable_prefix ${PROJECT_SOURCE_DIR}/.cache/portable)
   if(NOT EXISTS ${portable_prefix}/ffmpeg.options)
@@ -39,6 +53,34 @@ pkg_check_modules(WORLDGEN_LIBAV REQUIRED IMPORTED_TARGET libavformat libavcodec
 if(WORLDGEN_PROGRAM)
   find_package(CLI11 REQUIRED)
   find_path(BEAST_INCLUDE_DIR boost/beast.hpp REQUIRED)
+endif()
+
+set(remedy "Debian 12 and Ubuntu 22.04 have one that is new enough.")
+worldgen_require("FFmpeg's libavformat" ${WORLDGEN_LIBAV_libavformat_VERSION} 58.76
+                 "That is FFmpeg 4.4's; -DWORLDGEN_FFMPEG_ROOT=FOLDER selects another installation.")
+worldgen_require(fmt ${fmt_VERSION} 8.1 "${remedy}")
+worldgen_require(nlohmann-json ${nlohmann_json_VERSION} 3.10 "${remedy}")
+worldgen_require(yaml-cpp ${WORLDGEN_YAML_VERSION} 0.7 "${remedy}")
+worldgen_require(xxHash ${WORLDGEN_XXHASH_VERSION} 0.8 "${remedy}")
+worldgen_require(Highway ${WORLDGEN_HIGHWAY_VERSION} 0.16 "${remedy}")
+if(WORLDGEN_PROGRAM)
+  worldgen_require(CLI11 ${CLI11_VERSION} 2.1 "${remedy}")
+endif()
+
+# Ubuntu 22.04's Highway is older than any that is tested, so the kernels are tried with it now.
+if(WORLDGEN_HIGHWAY_VERSION VERSION_LESS 1.0)
+  set(highway_flags "")
+  if(WORLDGEN_HIGHWAY_VERSION VERSION_LESS 0.17)
+    set(highway_flags -DHWY_EMU128=0) # a target that came later
+  endif()
+  target_compile_options(PkgConfig::WORLDGEN_HIGHWAY INTERFACE ${highway_flags})
+  execute_process(COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -fsyntax-only -I. ${highway_flags}
+                          ${WORLDGEN_HIGHWAY_CFLAGS} core/cpu/kernels/kernels.cpp
+                  WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} RESULT_VARIABLE failed ERROR_QUIET)
+  if(failed)
+    worldgen_require(Highway ${WORLDGEN_HIGHWAY_VERSION} 1.0
+                     "Build github.com/google/highway, and add its prefix to CMAKE_PREFIX_PATH.")
+  endif()
 endif()
 
 # Its iconv.h, if it has one, hides the C library's.

@@ -18,7 +18,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
   )
   # Ubuntu has Chromium only as a snap. There, set WORLDGEN_WAIVE=browser.
   if grep -qsx ID=debian /etc/os-release; then
-    test_packages+=(chromium chromium-driver fonts-dejavu-core python3-selenium)
+    test_packages+=(chromium chromium-driver fonts-dejavu-core nginx-light python3-selenium)
   fi
   packaging_packages=(dpkg-dev file)
   portable_packages=(dpkg-dev nasm libvpx-dev libx264-dev zlib1g-dev)

@@ -1,5 +1,5 @@
 # The programs link only the loader. The CUDA back end is a module that it opens on demand.
-add_library(worldgen_gpu STATIC loader.cpp lowering/kernel_choice.cpp)
+add_library(worldgen_gpu STATIC driver.cpp loader.cpp lowering/kernel_choice.cpp)
 worldgen_configure_target(worldgen_gpu)
 target_link_libraries(worldgen_gpu PUBLIC worldgen_core PRIVATE ${CMAKE_DL_LIBS})
 set_property(SOURCE loader.cpp PROPERTY COMPILE_DEFINITIONS
@@ -9,9 +9,8 @@ set_property(SOURCE loader.cpp PROPERTY COMPILE_DEFINITIONS
 if(NOT WORLDGEN_CUDA)
   return()
 endif()
-find_package(CUDAToolkit 12.0 QUIET)
-if(NOT CUDAToolkit_FOUND OR NOT CUDAToolkit_NVCC_EXECUTABLE)
-  message(STATUS "No CUDA Toolkit 12 or later: building for the CPU only")
+include(Toolkit.cmake)
+if(NOT toolkit_is_usable)
   return()
 endif()
 if(NOT CMAKE_CUDA_COMPILER)
@@ -21,8 +20,13 @@ endif()
 set(CMAKE_CUDA_ARCHITECTURES OFF)
 enable_language(CUDA)
 worldgen_optimise_by_default(CUDA)
+set(cards sm_80,sm_89)
+# From PTX alone, B200 and RTX 50 cards compile at each first start, and only with a new driver.
+if(CUDAToolkit_VERSION VERSION_GREATER_EQUAL 12.8)
+  string(APPEND cards ,sm_100,sm_120)
+endif()
 set(WORLDGEN_CUDA_TARGETS
-    "arch=compute_80,code=[sm_80,sm_89,compute_80];arch=compute_90a,code=sm_90a"
+    "arch=compute_80,code=[${cards},compute_80];arch=compute_90a,code=sm_90a"
     CACHE STRING "nvcc's -gencode values")
 list(TRANSFORM WORLDGEN_CUDA_TARGETS PREPEND "-gencode=" OUTPUT_VARIABLE gencode)
 
@@ -39,10 +43,10 @@ target_link_libraries(worldgen-cuda PRIVATE worldgen_core ${CMAKE_DL_LIBS})
 add_dependencies(worldgen_gpu worldgen-cuda)
 
 # Only the header is needed here; the library is opened when a model needs it.
-find_path(CUDNN_INCLUDE_DIR cudnn.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
 if(CUDNN_INCLUDE_DIR)
   target_compile_definitions(worldgen-cuda PRIVATE WORLDGEN_HAS_CUDNN)
   target_include_directories(worldgen-cuda SYSTEM PRIVATE ${CUDNN_INCLUDE_DIR})
-else()
-  message(STATUS "No cudnn.h: models with an autoencoder or a very wide stem will need the CPU")
+  cmake_path(REPLACE_FILENAME CUDNN_INCLUDE_DIR lib OUTPUT_VARIABLE cudnn_folder)
+  set_property(SOURCE runtime/cudnn_filter.cpp PROPERTY COMPILE_DEFINITIONS
+    WORLDGEN_CUDNN_FOLDER="${cudnn_folder}")
 endif()

@@ -4,13 +4,40 @@
 
 #include <cstring>
 
+#include "gpu/driver.h"
 #include "gpu/kernels/step/launches.h"
+#include "gpu/module.h"
 #include "gpu/runtime/unavailable.h"
 
 namespace worldgen::gpu {
 namespace {
 
 constexpr size_t kMostPinnedBytes = 256 << 10;  // of one item
+
+std::string describe_old_driver() {
+  int version = 0;
+  cudaDriverGetVersion(&version);
+  return fmt::format(
+      "the driver runs CUDA up to {0}, and worldgen was built with {1}; update the driver, or "
+      "build "
+      "with a CUDA Toolkit no newer than {0}",
+      cuda_version_text(version), cuda_version_text(CUDART_VERSION));
+}
+
+// The first kernel to be loaded shows whether this build has code that the card can run.
+bool loads_hopper_kernels(const cudaDeviceProp& card) {
+  try {
+    return has_hopper_kernels();
+  } catch (const std::runtime_error&) {
+    const cudaError_t status = cudaGetLastError();
+    if (status == cudaErrorUnsupportedPtxVersion) throw Unavailable(describe_old_driver());
+    if (status != cudaErrorNoKernelImageForDevice) throw;
+    throw Unavailable(
+        fmt::format("this build has no kernels for the {}; add sm_{}{} to WORLDGEN_CUDA_TARGETS, "
+                    "and build again",
+                    card.name, card.major, card.minor));
+  }
+}
 
 // Makes the device current, for the members that are constructed after it.
 cudaDeviceProp open_device(int device) {
@@ -21,13 +48,16 @@ cudaDeviceProp open_device(int device) {
   cudaDeviceProp properties{};
   check(cudaGetDeviceProperties(&properties, device), "describing the GPU");
   if (properties.major < 8) {
-    throw Unavailable(fmt::format("the {} has compute capability {}.{}; bf16 needs 8.0",
-                                  properties.name, properties.major, properties.minor));
+    throw Unavailable(fmt::format(
+        "the {} has compute capability {}.{}; bf16 needs 8.0, as in an A100 or an RTX 30",
+        properties.name, properties.major, properties.minor));
   }
   const cudaError_t status = cudaSetDevice(device);
   if (status == cudaErrorMemoryAllocation) {
     throw Unavailable(
-        fmt::format("out of GPU memory: other programs fill the {}", properties.name));
+        fmt::format("out of GPU memory: other programs fill the {}; stop them, or choose another "
+                    "with --device cuda:N",
+                    properties.name));
   }
   if (status != cudaSuccess) throw Unavailable(cudaGetErrorString(status));
   return properties;
@@ -38,6 +68,7 @@ cudaDeviceProp open_device(int device) {
 int Device::count() {
   int count = 0;
   const cudaError_t status = cudaGetDeviceCount(&count);
+  if (status == cudaErrorInsufficientDriver) throw Unavailable(describe_old_driver());
   if (status != cudaSuccess) throw Unavailable(cudaGetErrorString(status));
   return count;
 }
@@ -46,7 +77,8 @@ Device::Device(int index)
     : index_(index),
       properties_(open_device(index)),
       stream_({properties_.multiProcessorCount,
-               static_cast<int>(properties_.sharedMemPerBlockOptin), has_hopper_kernels()}),
+               static_cast<int>(properties_.sharedMemPerBlockOptin),
+               loads_hopper_kernels(properties_)}),
       downloads_(stream_.limits()) {
   cudaEvent_t event = nullptr;
   check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "creating an event");
@@ -139,3 +171,5 @@ void Device::wait() {
 }
 
 }  // namespace worldgen::gpu
+
+int worldgen_cuda_version() { return CUDART_VERSION; }

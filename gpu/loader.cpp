@@ -6,6 +6,7 @@
 #include <filesystem>
 
 #include "core/base/binary_folder.h"
+#include "gpu/driver.h"
 #include "gpu/module.h"
 
 namespace worldgen::gpu {
@@ -18,16 +19,14 @@ std::filesystem::path find_module() {
     std::error_code error;
     if (path.is_absolute() && std::filesystem::exists(path, error)) return path;
   }
-  throw Unavailable("this build has no CUDA module (libworldgen-cuda.so)");
+  throw Unavailable(fmt::format(
+      "this build has no CUDA module (libworldgen-cuda.so){}",
+      driver().has_gpu() ? "; install the CUDA Toolkit, 12 or later, and build again" : ""));
 }
 
 // Never unloaded: back ends and exceptions point into it.
 void* open_module() {
-  const std::filesystem::path path = find_module();
-  if (dlopen("libcuda.so.1", RTLD_LAZY) == nullptr) {
-    throw Unavailable("no NVIDIA driver is installed");
-  }
-  void* module = dlopen(path.c_str(), RTLD_NOW);
+  void* module = dlopen(find_module().c_str(), RTLD_NOW);
   if (module == nullptr) throw Unavailable(fmt::format("cannot load {}", dlerror()));
   return module;
 }
@@ -40,16 +39,32 @@ Function* entry_point(const char* name) {
   return reinterpret_cast<Function*>(address);
 }
 
+// Before the module is opened, which takes time.
+void require_driver() {
+  find_module();
+  if (!driver().fault.empty()) throw Unavailable(driver().fault);
+  if (driver().cuda_version == 0) throw Unavailable("no NVIDIA driver is installed");
+}
+
 }  // namespace
 
 std::unique_ptr<Backend> make_backend(const Network& network, int device, Precision precision) {
   check_precision(network, precision);
+  require_driver();
   auto* make = entry_point<decltype(worldgen_cuda_make_backend)>("worldgen_cuda_make_backend");
   return std::unique_ptr<Backend>(make(network, device, precision));
 }
 
 int device_count() {
+  require_driver();
   return entry_point<decltype(worldgen_cuda_device_count)>("worldgen_cuda_device_count")();
+}
+
+std::string describe_module() {
+  std::string cudnn;
+  entry_point<decltype(worldgen_cuda_describe_cudnn)>("worldgen_cuda_describe_cudnn")(cudnn);
+  const int version = entry_point<decltype(worldgen_cuda_version)>("worldgen_cuda_version")();
+  return fmt::format("built with CUDA {}; {}", cuda_version_text(version), cudnn);
 }
 
 }  // namespace worldgen::gpu

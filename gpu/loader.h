@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <string>
 
 #include "core/program/backend.h"
 #include "gpu/lowering/kernel_choice.h"
@@ -15,5 +16,8 @@ std::unique_ptr<Backend> make_backend(const Network& network, int device = 0,
 
 // Throws Unavailable rather than return 0.
 int device_count();
+
+// The versions of CUDA and cuDNN that the module has. It needs no GPU. Throws Unavailable.
+std::string describe_module();
 
 }  // namespace worldgen::gpu

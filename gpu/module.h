@@ -3,8 +3,10 @@
 #include "gpu/loader.h"
 
 // The entry points of libworldgen-cuda.so, which is always built with the program that loads it.
-// Both throw gpu::Unavailable.
 extern "C" {
+int worldgen_cuda_version();  // of the toolkit, such as 13000
+void worldgen_cuda_describe_cudnn(std::string& text);
+// These two throw gpu::Unavailable.
 int worldgen_cuda_device_count();
 worldgen::Backend* worldgen_cuda_make_backend(const worldgen::Network& network, int device,
                                               worldgen::gpu::Precision precision);

@@ -17,6 +17,7 @@ worldgen=${WORLDGEN:-$(dirname "$0")/../build/worldgen}
 
 # Open MPI would pin each rank to one core, and stop all ranks when one reports a failed job.
 export OMPI_MCA_hwloc_base_binding_policy=none
+export PRTE_MCA_hwloc_default_binding_policy=none # the same, from Open MPI 5 on
 results=$(mktemp)
 trap 'rm -f "$results"' EXIT
 

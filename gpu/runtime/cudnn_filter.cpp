@@ -1,5 +1,6 @@
 #include "gpu/runtime/cudnn_filter.h"
 
+#include "gpu/module.h"
 #include "gpu/runtime/unavailable.h"
 
 #ifdef WORLDGEN_HAS_CUDNN
@@ -8,19 +9,64 @@
 #include <dlfcn.h>
 #include <fmt/format.h>
 
+#include <cstdlib>
+#include <filesystem>
 #include <stdexcept>
 #include <utility>
+
+#include "core/base/binary_folder.h"
 
 namespace worldgen::gpu {
 namespace {
 
+namespace fs = std::filesystem;
+
+// Where pip may have put cuDNN: in the active environment, around this module, or with the user's
+// or the system's packages.
+std::vector<fs::path> pip_folders() {
+  std::vector<fs::path> prefixes;
+  for (const char* variable : {"VIRTUAL_ENV", "CONDA_PREFIX"}) {
+    if (const char* prefix = std::getenv(variable)) prefixes.emplace_back(prefix);
+  }
+  for (fs::path above = binary_folder(); above.has_relative_path(); above = above.parent_path()) {
+    if (above.filename() == "lib") prefixes.push_back(above.parent_path());
+  }
+  if (const char* home = std::getenv("HOME")) prefixes.push_back(fs::path(home) / ".local");
+  prefixes.emplace_back("/usr/local");
+  std::erase_if(prefixes, [](const fs::path& prefix) { return !prefix.is_absolute(); });
+
+  std::vector<fs::path> folders;
+  for (const fs::path& prefix : prefixes) {
+    std::error_code ignored;
+    for (const fs::path& python : fs::directory_iterator(prefix / "lib", ignored)) {
+      if (!python.filename().string().starts_with("python3")) continue;
+      for (const char* packages : {"site-packages", "dist-packages"})
+        folders.push_back(python / packages / "nvidia/cudnn/lib");
+    }
+  }
+  return folders;
+}
+
+// The system's, else the one whose header this was built with, else pip's. Null if there is none.
+void* open_cudnn() {
+  std::vector<fs::path> folders = pip_folders();
+  folders.insert(folders.begin(), {"", WORLDGEN_CUDNN_FOLDER});
+  for (const fs::path& folder : folders) {
+    const fs::path path = folder / fmt::format("libcudnn.so.{}", CUDNN_MAJOR);
+    if (void* library = dlopen(path.c_str(), RTLD_NOW)) return library;
+  }
+  return nullptr;
+}
+
 template <typename Function>
 Function* cudnn_function(const char* name) {
-  static void* const library = dlopen(fmt::format("libcudnn.so.{}", CUDNN_MAJOR).c_str(), RTLD_NOW);
+  static void* const library = open_cudnn();
   void* address = library == nullptr ? nullptr : dlsym(library, name);
   if (address == nullptr) {
     throw Unavailable(
-        fmt::format("this model needs cuDNN {}, which is not installed", CUDNN_MAJOR));
+        fmt::format("this model needs cuDNN {}, which is not installed; run `pip install "
+                    "nvidia-cudnn-cu{}`, or add its folder to LD_LIBRARY_PATH",
+                    CUDNN_MAJOR, CUDART_VERSION / 1000));
   }
   return reinterpret_cast<Function*>(address);
 }
@@ -134,12 +180,29 @@ void CudnnFilter::apply(const uint16_t* input, uint16_t* output, const uint16_t*
 
 }  // namespace worldgen::gpu
 
+void worldgen_cuda_describe_cudnn(std::string& text) {
+  void* library = worldgen::gpu::open_cudnn();
+  void* version = library == nullptr ? nullptr : dlsym(library, "cudnnGetVersion");
+  Dl_info where{};
+  if (version == nullptr || dladdr(version, &where) == 0) {
+    text = fmt::format("cuDNN {} is not installed", CUDNN_MAJOR);
+    return;
+  }
+  text = fmt::format("cuDNN {} from {}", reinterpret_cast<decltype(&cudnnGetVersion)>(version)(),
+                     where.dli_fname);
+}
+
 #else
+
+void worldgen_cuda_describe_cudnn(std::string& text) { text = "built without cuDNN"; }
 
 namespace worldgen::gpu {
 
 std::shared_ptr<CudnnFilter::Library> CudnnFilter::open(Stream& /*stream*/) {
-  throw Unavailable("this model needs cuDNN, and worldgen was built without it");
+  throw Unavailable(
+      "this model needs cuDNN, and worldgen was built without it; run `pip install "
+      "nvidia-cudnn-cu" +
+      std::to_string(CUDART_VERSION / 1000) + "`, and build again");
 }
 
 // Nothing reaches these without a library.

@@ -7,6 +7,7 @@ extern "C" {
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <tuple>
 #include <vector>
 
 #include "io/base/file.h"
@@ -53,6 +54,15 @@ const uint8_t* display_matrix(const AVStream& stream, const AVFrame& frame) {
   return side != nullptr ? side->data : nullptr;
 #else
   return av_stream_get_side_data(&stream, AV_PKT_DATA_DISPLAYMATRIX, nullptr);
+#endif
+}
+
+const AVIndexEntry* last_index_entry(AVStream* stream) {
+#if LIBAVFORMAT_VERSION_MAJOR >= 59
+  return avformat_index_get_entry(stream, avformat_index_get_entries_count(stream) - 1);
+#else
+  return stream->nb_index_entries > 0 ? &stream->index_entries[stream->nb_index_entries - 1]
+                                      : nullptr;
 #endif
 }
 
@@ -144,7 +154,7 @@ class VideoSource final : public PictureSource {
     AVIOContext* file = nullptr;  // after "file:", no character of a name is special
     check(avio_open(&file, ("file:" + path_.string()).c_str(), AVIO_FLAG_READ));
     file_.reset(file);
-    const AVInputFormat* kind = nullptr;
+    decltype(AVFormatContext::iformat) kind = nullptr;  // const from FFmpeg 5 on
     if (av_probe_input_buffer2(file, &kind, "", nullptr, 0, 0) < 0 ||
         av_match_list(kind->name, kFormats, ',') <= 0) {
       refuse(path_, "is not an image, a video or a .npy file that worldgen reads");
@@ -206,8 +216,7 @@ class VideoSource final : public PictureSource {
   // Whether the file stopped short of what its header, its index or its last frame announced.
   bool ended_early() const {
     const int64_t size = avio_size(file_.get());
-    const AVIndexEntry* last =
-        avformat_index_get_entry(stream_, avformat_index_get_entries_count(stream_) - 1);
+    const AVIndexEntry* last = last_index_entry(stream_);
     const bool declares_length = format_->duration_estimation_method == AVFMT_DURATION_FROM_STREAM;
     // libav drops a Y4M frame that is incomplete.
     if (av_match_name("yuv4mpegpipe", format_->iformat->name) != 0) {
@@ -235,7 +244,10 @@ class VideoSource final : public PictureSource {
                                matrix, 1, 0, 1 << 16, 1 << 16);
     }
     av_frame_unref(rgba_.get());
-    check(sws_scale_frame(converter_.get(), rgba_.get(), &in));
+    std::tie(rgba_->format, rgba_->width, rgba_->height) = std::tuple(format, in.width, in.height);
+    check(av_frame_get_buffer(rgba_.get(), 0));
+    check(sws_scale(converter_.get(), in.data, in.linesize, 0, in.height, rgba_->data,
+                    rgba_->linesize));
     SourcePicture picture =
         picture_of(rgba_->data[0], static_cast<size_t>(rgba_->linesize[0]), deep ? 16 : 8,
                    without_padding({in.height, in.width, 4}, shape_),

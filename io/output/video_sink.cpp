@@ -75,7 +75,7 @@ class VideoSink : public Sink {
         file_(format_ == Format::kY4m ? nullptr : std::make_unique<AtomicFile>(spec.path)),
         encoder_(spec, (muxer_of(format_)->flags & AVFMT_GLOBALHEADER) != 0) {
     AVFormatContext* muxer = nullptr;
-    check(avformat_alloc_output_context2(&muxer, muxer_of(format_), nullptr, nullptr));
+    check(avformat_alloc_output_context2(&muxer, nullptr, muxer_of(format_)->name, nullptr));
     muxer_.reset(muxer);
     muxer->pb = writer_.context.get();
     muxer->flags |= AVFMT_FLAG_CUSTOM_IO | AVFMT_FLAG_BITEXACT;
@@ -113,7 +113,11 @@ class VideoSink : public Sink {
       *opened = static_cast<AVIOContext*>(muxer->opaque);
       return 0;
     };
+#if LIBAVFORMAT_VERSION_MAJOR >= 59
     muxer_->io_close2 = [](AVFormatContext* /*muxer*/, AVIOContext* /*opened*/) { return 0; };
+#else
+    muxer_->io_close = [](AVFormatContext* /*muxer*/, AVIOContext* /*opened*/) {};
+#endif
   }
 
   void add_stream() {
