@@ -22,7 +22,8 @@ if(NOT WORLDGEN_PROGRAM)
 endif()
 
 add_library(worldgen_commands STATIC)
-worldgen_add_folders(worldgen_commands terminal jobs render batch play bench convert inspect eval)
+worldgen_add_folders(worldgen_commands
+  terminal jobs render batch play bench eval convert inspect hub check)
 worldgen_configure_target(worldgen_commands)
 target_include_directories(worldgen_commands SYSTEM PUBLIC ${BEAST_INCLUDE_DIR})
 target_link_libraries(worldgen_commands

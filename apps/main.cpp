@@ -11,8 +11,11 @@
 
 #include "apps/batch/batch.h"
 #include "apps/bench/bench.h"
+#include "apps/check/check.h"
 #include "apps/convert/convert.h"
 #include "apps/eval/eval.h"
+#include "apps/hub/models.h"
+#include "apps/hub/pull.h"
 #include "apps/inspect/inspect.h"
 #include "apps/manual/manual.h"
 #include "apps/play/play.h"
@@ -47,6 +50,16 @@ void add_table(CLI::App& app, OptionTable<Options> table, Options& options, cons
     add_option(app, option.name, option.placeholder, option.help, [&option, &options](Value v) {
       option.set(options, v);
     })->group(group);
+  }
+}
+
+// Those of a table's options that a command takes.
+template <typename Options>
+void add_some(CLI::App& app, OptionTable<Options> table, Options& options, const char* group,
+              std::initializer_list<std::string_view> names) {
+  for (const Option<Options>& option : table) {
+    if (std::ranges::count(names, option.name) > 0)
+      add_table<Options>(app, {&option, 1}, options, group);
   }
 }
 
@@ -101,9 +114,8 @@ void define(CLI::App& app, PlayOptions& o) {
   add_option(app, "seed", "S", "Every client's first seed (default 0)", [&o](Value v) {
     o.job.world.seed = v.unsigned_integer();
   })->group("Content");
-  add_option(app, "prompt", "FILE", "A PNG or JPEG picture to start from", [&o](Value v) {
-    o.job.prompt = v.path();
-  })->group("Content");
+  add_some(app, content_options(), o.job, "Content", {"prompt", "prompt-actions", "resume"});
+  add_table(app, prompt_options(), o.job.prompt_options, "Content");
   add_option(app, "text", "TEXT", "Every client's first text, for a Wan model", [&o](Value v) {
     o.job.texts = {v.text};
   })->group("Content");
@@ -158,10 +170,44 @@ void define(CLI::App& app, EvalOptions& o) {
 }
 
 void define(CLI::App& app, InspectOptions& o) {
-  add_file_argument(app, "FILE", o.file, "A checkpoint, config or saved state");
-  add_table(app, model_options().subspan(2, 4), o.model,
-            "Model");  // from --weights-key to --decoder
+  add_file_argument(app, "FILE", o.file, "A checkpoint, a saved state, or whatever --config takes");
+  add_some(app, model_options(), o.model, "Model",
+           {"weights", "weights-key", "model-dir", "size", "decoder", "window"});
+  add_option(app, "batch", "B", "Estimate the memory of this many worlds (default 1)",
+             [&o](Value v) { o.batch = v.integer(1, kMaxWorlds); })
+      ->group("Memory");
+  add_option(app, "dtype", "TYPE", "In bf16 (default) or fp8 on a GPU, or fp32 on the CPU",
+             [&o](Value v) {
+               o.dtype = v.word({"fp32", "bf16", "fp8"});
+             })
+      ->group("Memory");
+  add_some(app, sampling_options(), o.sampling, "Memory", {"cfg"});
   app.add_flag("--json", o.json, "Print JSON");
+}
+
+void define(CLI::App& app, ModelsOptions& o) { app.add_flag("--json", o.json, "Print JSON"); }
+
+void define(CLI::App& app, PullOptions& o) {
+  app.add_option("MODEL", o.name, "A name from worldgen models, or OWNER/REPO on Hugging Face")
+      ->required();
+  add_option(app, "file", "NAME", "Fetch just this file of OWNER/REPO; may be repeated",
+             [&o](Value v) { o.files.push_back(v.text); });
+  add_console(app, o.console);
+}
+
+void define(CLI::App& app, CheckOptions& o) {
+  add_option(app, "frames", "N", "Frames to compare (default: those of two steps)",
+             [&o](Value v) { o.job.frames = v.integer(1, 1000); });
+  add_option(app, "tolerance", "T", "Largest relative difference (default 0.05; 0.25 in fp8)",
+             [&o](Value v) { o.tolerance = v.number(0, 1000); });
+  app.add_flag("--random-weights", o.model.random_weights, "Ignore the config's checkpoint");
+  add_console(app, o.console);
+  add_some(app, content_options(), o.job, "Content", {"prompt"});
+  add_option(app, "text", "TEXT", "What a Wan model is to show", [&o](Value v) {
+    o.job.texts = {v.text};
+  })->group("Content");
+  add_table(app, seed_options(), o.job.world, "Content");
+  add_engine(app, o.model, o.job.world.sampling, o.device);
 }
 
 void define(CLI::App& app, ConvertOptions& o) {
@@ -231,6 +277,9 @@ void run(int argc, char** argv) {
   EvalOptions eval;
   InspectOptions inspect;
   ConvertOptions convert;
+  ModelsOptions models;
+  PullOptions pull;
+  CheckOptions check;
   define(app, render);
   define(*app.add_subcommand("batch", "Render the jobs of a YAML file"), batch);
   define(*app.add_subcommand("play", "Play a world live in the browser"), play);
@@ -238,6 +287,9 @@ void run(int argc, char** argv) {
   define(*app.add_subcommand("eval", "Score models against true footage"), eval);
   define(*app.add_subcommand("inspect", "Describe a checkpoint, config or saved state"), inspect);
   define(*app.add_subcommand("convert", "Write a model as config.yaml and safetensors"), convert);
+  define(*app.add_subcommand("models", "List the supported models, and which are here"), models);
+  define(*app.add_subcommand("pull", "Fetch a published model from Hugging Face"), pull);
+  define(*app.add_subcommand("check", "Compare a GPU with the CPU, and print versions"), check);
   manual::add_print_option(app);
 
   try {
@@ -255,6 +307,9 @@ void run(int argc, char** argv) {
   if (app.got_subcommand("eval")) return run_eval(eval);
   if (app.got_subcommand("inspect")) return run_inspect(inspect);
   if (app.got_subcommand("convert")) return run_convert(convert);
+  if (app.got_subcommand("models")) return run_models(models);
+  if (app.got_subcommand("pull")) return run_pull(pull);
+  if (app.got_subcommand("check")) return run_check(check);
   run_render(render);
 }
 

@@ -1,5 +1,5 @@
-# Causal-Forcing, chunk by chunk. Give the folders of Wan-AI/Wan2.1-T2V-1.3B and
-# zhuhz22/Causal-Forcing with --model-dir.
+# Causal-Forcing, chunk by chunk. Run `worldgen pull causal-forcing`, or give the folders of
+# Wan-AI/Wan2.1-T2V-1.3B and zhuhz22/Causal-Forcing with --model-dir.
 generator_ckpt: chunkwise/causal_forcing.pt
 denoising_step_list: [1000, 750, 500, 250]
 warp_denoising_step: true

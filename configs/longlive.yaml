@@ -1,5 +1,5 @@
-# LongLive 1.0. Give the folders of Wan-AI/Wan2.1-T2V-1.3B and Efficient-Large-Model/LongLive-1.3B
-# with --model-dir.
+# LongLive 1.0. Run `worldgen pull longlive`, or give the folders of Wan-AI/Wan2.1-T2V-1.3B and
+# Efficient-Large-Model/LongLive-1.3B with --model-dir.
 generator_ckpt: models/longlive_base.pt
 use_ema: false
 lora_ckpt: models/lora.pt

@@ -1,3 +1,3 @@
 # Matrix-Game 2.0's model of driving in GTA.
-# Give the folder of Skywork/Matrix-Game-2.0 with --model-dir.
+# Run `worldgen pull matrix-game-gta`, or give Skywork/Matrix-Game-2.0 with --model-dir.
 mode: gta_drive

@@ -1,3 +1,3 @@
 # Matrix-Game 2.0's model of Temple Run.
-# Give the folder of Skywork/Matrix-Game-2.0 with --model-dir.
+# Run `worldgen pull matrix-game-templerun`, or give Skywork/Matrix-Game-2.0 with --model-dir.
 mode: templerun

@@ -1,5 +1,5 @@
 # The shape of toy-wm's published `dit_dforce` model: pytorch_model.pt of chrisxx/pong on Hugging Face.
-# Give that file with --weights; it has not been tried. `worldgen bench` needs no weights.
+# Run `worldgen pull toy-wm-dforce`, or give that file with --weights. It has not been tried.
 model:
   model_id: dit_dforce
   width: 24
@@ -17,4 +17,5 @@ model:
 actions:
   names: [unknown, stay, up, down]
   keys: {ArrowUp: up, KeyW: up, ArrowDown: down, KeyS: down}
-  default: stay*10, up*20, down*40, up*40, down*40, up*40, down*20, stay
+  # toy-wm's own player gives a world's first frame action 0.
+  default: unknown, stay*9, up*20, down*40, up*40, down*40, up*40, down*20, stay

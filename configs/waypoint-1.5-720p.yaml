@@ -1,5 +1,5 @@
-# The shape of Overworld/Waypoint-1.5-1B. Give --weights FOLDER/model.safetensors, or use the
-# folder's own config.yaml. Without weights: worldgen bench --random-weights --config THIS_FILE
+# The shape of Overworld/Waypoint-1.5-1B. Run `worldgen pull waypoint-1.5-720p`, and the
+# published config.yaml is then used in place of this. Or give --weights FOLDER/model.safetensors.
 model_type: waypoint-1.5
 height: 16
 width: 32
@@ -23,3 +23,4 @@ value_residual: true
 noise_conditioning: wan
 rope_impl: ortho
 taehv_ae: true
+ae_uri: Overworld-Models/taehv1_5

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "apps/inspect/memory.h"
 #include "apps/runtime/bundled.h"
 #include "apps/runtime/option_table.h"
 #include "apps/runtime/world_settings.h"
@@ -39,6 +40,13 @@ class Description {
   void add(const std::string& key, const std::vector<T>& values) {
     json_[key] = values;
     if (!values.empty()) add_line(key, fmt::to_string(fmt::join(values, ", ")));
+  }
+
+  void add_size(const std::string& key, size_t bytes) {
+    json_[key + "_bytes"] = bytes;
+    const double megabytes = static_cast<double>(bytes) / 1e6;
+    add_line(key, megabytes < 1000 ? fmt::format("{:.1f} MB", megabytes)
+                                   : fmt::format("{:.2f} GB", megabytes / 1000));
   }
 
   void add_totals(const TensorMap& tensors) {
@@ -131,10 +139,28 @@ bool is_frames_name(const fs::path& path) {
   }
 }
 
+bool asks_for_memory(const InspectOptions& options) {
+  return options.batch || options.dtype || options.sampling.guidance;
+}
+
+void describe_memory(HostModel& model, const InspectOptions& options, Description& out) {
+  const WorldSettings world = resolve_world({{}, options.sampling, {}, {}}, model);
+  const int batch = options.batch.value_or(1);
+  const std::string dtype = options.dtype.value_or("bf16");
+  const MemoryNeed need = estimate_memory(*model.model(), world.sampling, batch, dtype);
+  out.add("batch", batch);
+  out.add("dtype", dtype);
+  out.add_size("memory", need.total());
+  out.add_size("weights", need.weights);
+  out.add_size("caches", need.caches);
+  out.add_size("scratch", need.scratch);
+}
+
 // A config is worth describing without its weights, but those that are there must fit it.
-void describe_config(const fs::path& path, ModelOptions options, Description& out) {
+void describe_config(const fs::path& path, const InspectOptions& asked, Description& out) {
+  ModelOptions options = asked.model;
   options.config = path;
-  const io::Config config = open_config(options, warn);
+  io::Config config = open_config(options, warn);
   const Sampling sampling = default_sampling(config);
   out.add("kind", "config");
   out.add("model", io::describe_model(config));
@@ -148,14 +174,22 @@ void describe_config(const fs::path& path, ModelOptions options, Description& ou
     out.add("default_actions", script);
   }
   if (config.checkpoint) out.add("checkpoint", config.checkpoint->string());
-  const bool found = io::find_checkpoint(config).has_value();
+  const bool found = options.weights || io::find_checkpoint(config);
   out.add("weights_found", found);
-  if (!found) return;
-  const HostModel model(config, options, warn);
+  if (!found) {
+    if (const io::hub::ListedModel* published = published_model(config.path))
+      out.add("to_fetch", "worldgen pull " + published->name);
+    if (!asks_for_memory(asked)) return;
+    options.random_weights = true;  // which have the same shapes
+    config.checkpoint.reset();
+    HostModel model(config, options, warn);
+    return describe_memory(model, asked, out);
+  }
+  HostModel model(config, options, warn);
+  std::vector<std::string> files = {model.weights_path().value().string()};
+  files.insert(files.end(), model.companion_paths().begin(), model.companion_paths().end());
+  if (files.size() > 1 || model.model()->has_context()) out.add("files", files);
   if (model.model()->has_context()) {
-    std::vector<std::string> files = {model.weights_path()->string()};
-    files.insert(files.end(), model.companion_paths().begin(), model.companion_paths().end());
-    out.add("files", files);
     if (const KeyMap* map = model.model()->key_map()) out.add("keys", io::describe_keys(*map));
   } else if (model.action_space().buttons > 0) {
     out.add("button_count", model.action_space().buttons);
@@ -164,6 +198,7 @@ void describe_config(const fs::path& path, ModelOptions options, Description& ou
   }
   out.add("fingerprint", model.fingerprint());
   out.add_totals(model.weights());
+  describe_memory(model, asked, out);
 }
 
 // A file that cannot be read is left to describe_config(), which has the better messages.
@@ -194,9 +229,12 @@ void describe_pilot(const fs::path& path, Description& out) {
 
 void run_inspect(const InspectOptions& options) {
   Description out;
-  if (io::looks_like_checkpoint(options.file) && !io::is_model_folder(options.file)) {
-    const io::Checkpoint checkpoint =
-        io::read_checkpoint(options.file, {options.model.weights_key});
+  const fs::path path = find_config(options.file, options.file);
+  const bool is_checkpoint = io::looks_like_checkpoint(path) && !config_for_folder(path);
+  if (asks_for_memory(options) && (is_checkpoint || is_pilot(path)))
+    io::refuse(path, "is not a world model's config, which --batch, --dtype and --cfg need");
+  if (is_checkpoint) {
+    const io::Checkpoint checkpoint = io::read_checkpoint(path, {options.model.weights_key});
     out.add("file", checkpoint.path.string());
     if (io::kStateFormat.matches(checkpoint.metadata)) {
       describe_state(checkpoint.path, out);
@@ -210,9 +248,8 @@ void run_inspect(const InspectOptions& options) {
           "{}: holds frames or numbers; inspect takes a checkpoint, config or saved state",
           options.file.string()));
     }
-    const fs::path config = find_config(options.file, options.file);
-    out.add("file", config.string());
-    is_pilot(config) ? describe_pilot(config, out) : describe_config(config, options.model, out);
+    out.add("file", path.string());
+    is_pilot(path) ? describe_pilot(path, out) : describe_config(path, options, out);
   }
   print_result(out.text(options.json));
 }

@@ -9,6 +9,9 @@ namespace worldgen::apps {
 struct InspectOptions {
   std::filesystem::path file;
   ModelOptions model;
+  std::optional<int> batch;  // these three are for the estimate of memory
+  std::optional<std::string> dtype;
+  SamplingOptions sampling;
   bool json = false;
 };
 

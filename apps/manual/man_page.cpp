@@ -37,6 +37,14 @@ Bad usage or input, found before any rendering.
 SIGHUP, SIGINT or SIGTERM.
 The frames so far are in
 .IR NAME.partial.EXT .
+.SH ENVIRONMENT
+.TP
+.BR HF_HUB_CACHE ", " HF_HOME
+Where
+.B worldgen pull
+puts published models, and
+.B \-\-config
+finds them.
 .SH FILES
 .TP
 .I PREFIX/share/worldgen/configs
@@ -52,6 +60,8 @@ The full manual, starting at
 worldgen \-\-frames 120 \-\-actions \(aqup*30,down*60,stay\(aq \-o pong.gif
 worldgen \-\-config my.yaml \-\-weights model.pt \-\-frames 300 \-o mine.mp4
 worldgen play \-\-config room
+worldgen pull waypoint\-1.5\-360p
+worldgen play \-\-config waypoint\-1.5\-360p \-\-prompt photo.jpg
 .fi
 )";
 

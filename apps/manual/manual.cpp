@@ -11,6 +11,7 @@
 #include <iterator>
 #include <sstream>
 
+#include "apps/hub/models.h"
 #include "apps/runtime/bundled.h"
 #include "apps/runtime/option_table.h"
 #include "core/base/error.h"
@@ -85,6 +86,7 @@ Command describe(CLI::App& app, const std::string& name) {
 
 std::string text_of(const std::string& what, CLI::App& app) {
   if (what == "configs") return fmt::format("{}\n", fmt::join(bundled_names(), "\n"));
+  if (what == "models") return models_as_markdown();
   std::vector<Command> commands = {describe(app, "")};
   for (CLI::App* command : app.get_subcommands({})) {
     commands.push_back(describe(*command, command->get_name()));
@@ -99,7 +101,7 @@ std::string text_of(const std::string& what, CLI::App& app) {
 void add_print_option(CLI::App& app) {
   const auto print = [&app](const CLI::results_t& texts) -> bool {
     const OptionValue value = {texts.at(0), "--print"};
-    std::cout << text_of(value.word({"man", "bash", "zsh", "fish", "configs"}), app);
+    std::cout << text_of(value.word({"man", "bash", "zsh", "fish", "configs", "models"}), app);
     throw CLI::Success();
   };
   app.add_option("--print", CLI::callback_t(print))->group("");

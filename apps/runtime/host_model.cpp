@@ -12,6 +12,7 @@
 #include "io/base/file.h"
 #include "io/base/limits.h"
 #include "io/base/text.h"
+#include "io/hub/cache.h"
 #include "io/models/family.h"
 #include "io/output/output.h"
 #include "io/tensors/checkpoint.h"
@@ -33,22 +34,81 @@ fs::path default_config(const Warn& warn) {
   return path;
 }
 
+// The config that was published with the weights is taken over our copy of it.
+std::optional<fs::path> published_config(const io::hub::ListedModel& model) {
+  const io::hub::File& checkpoint = model.files.front();
+  const io::hub::File config = {checkpoint.repository, "config.yaml"};
+  if (std::ranges::count(model.files, config.path, &io::hub::File::path) == 0) return std::nullopt;
+  for (const fs::path& snapshot : io::hub::snapshots(checkpoint.repository)) {
+    if (io::hub::find_in(snapshot, checkpoint)) return io::hub::find_in(snapshot, config);
+  }
+  return std::nullopt;
+}
+
+// Points the bundled config of a published model at the hub's cache, unless it finds its weights.
+void use_cached_weights(const io::hub::ListedModel& model, io::Config& config) {
+  if (io::find_checkpoint(config)) return;
+  if (const std::optional<fs::path> own = published_config(model)) {
+    const std::vector<fs::path> model_dirs = std::move(config.model_dirs);
+    config = io::read_config(*own);
+    config.model_dirs = model_dirs;
+  } else if (const auto checkpoint = io::hub::find_cached(model.files.front())) {
+    config.checkpoint = fs::absolute(*checkpoint);
+  }
+}
+
+io::LoadOptions load_options(const io::Config& config, const ModelOptions& options) {
+  const bool may_be_random = options.random_weights || options.random_if_unnamed;
+  const io::hub::ListedModel* model = published_model(config.path);
+  if (model != nullptr && !options.weights && (config.checkpoint || !may_be_random) &&
+      !io::find_checkpoint(config)) {
+    const io::hub::File& checkpoint = model->files.front();
+    io::refuse(model->name,
+               fmt::format("the checkpoint, {} of {}, is not in the hub's cache, {}; {}, or give {}"
+                           "its path with --weights",
+                           checkpoint.path, checkpoint.repository, io::hub::cache_folder().string(),
+                           io::hub::pull_advice(model->name),
+                           config.checkpoint ? "its folder with --model-dir or " : ""));
+  }
+  return {options.weights, options.window, may_be_random, options.weights_key};
+}
+
 }  // namespace
 
 io::Config open_config(const ModelOptions& options, const Warn& warn) {
   if (options.random_weights && options.weights) {
     throw InputError("--weights and --random-weights contradict each other; keep one");
   }
-  const fs::path path = options.config ? *options.config : default_config(warn);
+  fs::path path = options.config ? *options.config : default_config(warn);
   check_not_misnamed(path);
+  std::vector<fs::path> model_dirs = options.model_dirs;
   std::error_code error;
+  if (fs::is_directory(path, error)) {
+    const std::optional<fs::path> found = config_for_folder(path);
+    if (!found) {
+      io::refuse(path,
+                 "is a folder without a config.yaml, and not one of `worldgen models`; give it as "
+                 "--model-dir or --weights, with a --config");
+    }
+    if (published_model(*found) != nullptr) model_dirs.insert(model_dirs.begin(), path);
+    path = *found;
+  }
   if (fs::is_regular_file(path, error) && io::looks_like_checkpoint(path)) {
     io::refuse(path, "is not a config; give weights with --weights, or a state with --resume");
   }
   io::Config config = io::read_config(path);
+  config.model_dirs = std::move(model_dirs);
+  const io::hub::ListedModel* published = published_model(path);
+  if (published != nullptr && !options.weights && !options.random_weights) {
+    use_cached_weights(*published, config);
+    if (options.random_if_unnamed && config.model_dirs.empty() && config.checkpoint &&
+        !io::find_checkpoint(config)) {
+      warn(fmt::format("{} has not been pulled, so its weights are random", published->name));
+      config.checkpoint.reset();
+    }
+  }
   std::ranges::for_each(config.warnings, warn);
   if (options.random_weights) config.checkpoint.reset();
-  config.model_dirs = options.model_dirs;
   if (options.choices.size || options.choices.tiny_decoder)
     config.model = config.model->with(options.choices);
   return config;
@@ -72,9 +132,7 @@ HostModel::HostModel(const ModelOptions& options, const Warn& warn)
 
 HostModel::HostModel(io::Config config, const ModelOptions& options, Warn warn,
                      InputWatch::Clock::time_point since)
-    : io::LoadedModel(config,
-                      {options.weights, options.window,
-                       options.random_weights || options.random_if_unnamed, options.weights_key}),
+    : io::LoadedModel(config, load_options(config, options)),
       config_(std::move(config)),
       window_(options.window),
       choices_(options.choices),

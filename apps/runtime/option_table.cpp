@@ -111,7 +111,8 @@ std::filesystem::path OptionValue::path() const {
 OptionTable<ModelOptions> model_options() {
   using M = ModelOptions;
   static const std::vector<Option<M>> table = {
-      {"config", "FILE", "A YAML config, or a bundled one such as room (default: pong)",
+      {"config", "FILE",
+       "A name from worldgen models, a YAML file, a folder or OWNER/REPO (default: pong)",
        [](M& o, Value v) { o.config = find_config(v.text, v.path()); }},
       {"weights", "PATH", "A checkpoint or run folder, in place of the config's",
        [](M& o, Value v) { o.weights = v.path(); }},

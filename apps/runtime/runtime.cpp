@@ -11,6 +11,7 @@
 #include "core/base/error.h"
 #include "core/cpu/cpu_backend.h"
 #include "core/engine/attention_shares.h"
+#include "gpu/driver.h"
 #include "gpu/loader.h"
 
 namespace worldgen::apps {
@@ -23,7 +24,7 @@ int card_number(const std::string& device, int local_rank) {
 }
 
 Engine open_engine(const std::shared_ptr<const Model>& model, const DeviceOptions& options,
-                   int local_rank, std::string& why_not_gpu) {
+                   int local_rank, const Warn& warn, std::string& why_not_gpu) {
   const std::string device = options.device.value_or("auto");
   const std::optional<std::string>& dtype = options.dtype;
   if (dtype && (dtype == "fp32" ? device.starts_with("cuda") : device == "cpu")) {
@@ -40,7 +41,12 @@ Engine open_engine(const std::shared_ptr<const Model>& model, const DeviceOption
     } catch (const gpu::Unavailable& error) {
       if (device != "auto") throw InputError(fmt::format("--device {}: {}", device, error.what()));
       if (dtype) throw InputError(fmt::format("--dtype {} needs a GPU: {}", *dtype, error.what()));
-      why_not_gpu = fmt::format("; no usable GPU: {}", error.what());
+      if (gpu::driver().has_gpu()) {
+        warn(fmt::format("this machine has a GPU, but the much slower CPU is used: {}",
+                         error.what()));
+      } else {
+        why_not_gpu = fmt::format("; no usable GPU: {}", error.what());
+      }
     }
   }
   return {model, cpu::make_backend(model->network(), options.threads.value_or(0))};
@@ -51,7 +57,8 @@ size_t sequences(bool guided) { return guided ? 2 : 1; }
 }  // namespace
 
 Runtime::Runtime(const HostModel& model, const DeviceOptions& options, int local_rank)
-    : model_(model), engine_(open_engine(model.model(), options, local_rank, why_not_gpu_)) {}
+    : model_(model),
+      engine_(open_engine(model.model(), options, local_rank, model.warn_once(), why_not_gpu_)) {}
 
 std::string Runtime::describe_device() const {
   const DeviceInfo info = device();

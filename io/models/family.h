@@ -3,6 +3,7 @@
 // What a model family's loader implements. Everything here may throw InputError.
 
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -11,6 +12,7 @@
 #include "core/base/tensor.h"
 #include "core/program/model.h"
 #include "io/base/document.h"
+#include "io/hub/catalog.h"
 #include "io/models/config.h"
 #include "io/models/spec_keys.h"
 #include "io/text/tokenizer.h"
@@ -27,6 +29,10 @@ struct WeightFiles {
   // `preferred` are the keys under which this family keeps its state dict, best first.
   TensorMap read(const std::filesystem::path& path, std::vector<std::string> preferred = {});
 };
+
+// So that a wrong file is named, and not the checkpoint that it came with.
+void check_file(const std::filesystem::path& path, std::string_view what,
+                const std::function<void()>& check);
 
 // A model as its config describes it, before any weights are read.
 class Architecture {
@@ -47,6 +53,8 @@ class Architecture {
   // The config's checkpoint, if it is there. `why_not_found` is the message otherwise.
   virtual std::optional<std::filesystem::path> find_checkpoint(const Config& config) const;
   virtual std::string why_not_found(const Config& config) const;
+  // What it needs from other repositories of the hub, for a model that is not listed.
+  virtual std::vector<hub::File> borrowed_files(const Config& /*config*/) const { return {}; }
   // Every tensor that the model uses, from `checkpoint` and from the files that go with it.
   virtual TensorMap read_weights(const std::filesystem::path& checkpoint, const Config& config,
                                  WeightFiles& files) const = 0;

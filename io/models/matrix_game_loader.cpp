@@ -75,8 +75,12 @@ class MatrixGame final : public Architecture {
   }
 
   std::string why_not_found(const Config& config) const override {
-    return not_in_model_folders("the checkpoint", *config.checkpoint) +
+    return not_in_model_folders("the checkpoint", *config.checkpoint, config) +
            ", or its path with --weights";
+  }
+
+  std::vector<hub::File> borrowed_files(const Config& /*config*/) const override {
+    return published_files({kClipFile, kWanVaeFile});
   }
 
   TensorMap read_weights(const fs::path& checkpoint, const Config& config,

@@ -47,6 +47,14 @@ TensorMap WeightFiles::read(const fs::path& path, std::vector<std::string> prefe
   return std::move(checkpoint.tensors);
 }
 
+void check_file(const fs::path& path, std::string_view what, const std::function<void()>& check) {
+  try {
+    check();
+  } catch (const InputError& error) {
+    refuse(path, fmt::format("is not {}: {}", what, error.what()));
+  }
+}
+
 std::shared_ptr<const Architecture> Architecture::with(const ModelChoices& choices) const {
   throw InputError(
       choices.size

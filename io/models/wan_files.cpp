@@ -11,6 +11,7 @@
 #include "core/models/wan/weights.h"
 #include "io/base/limits.h"
 #include "io/base/text.h"
+#include "io/hub/cache.h"
 #include "io/models/lora.h"
 
 namespace worldgen::io {
@@ -20,6 +21,27 @@ namespace fs = std::filesystem;
 
 // Where the original projects keep the base model. All its files but the DiT serve every size.
 fs::path in_base_model(const char* name) { return fs::path("wan_models/Wan2.1-T2V-1.3B") / name; }
+
+constexpr const char* kTextEncoderFile = "models_t5_umt5-xxl-enc-bf16.pth";
+constexpr const char* kTokenizerFile = "google/umt5-xxl/tokenizer.json";
+
+bool stands_for(const fs::path& path, const hub::File& file) {
+  // Any project may have a model.pt.
+  const bool is_common_name = fs::path(file.path).replace_extension().string().ends_with("model");
+  return !is_common_name && ('/' + path.string()).ends_with('/' + file.path);
+}
+
+// What to pull for a file: the config's own model if that has it, and else the least that does.
+std::string pull_name(const hub::File& file, const Config& config) {
+  const auto has_it = [&](const hub::ListedModel& model) {
+    return std::ranges::count(model.files, file.path, &hub::File::path) > 0;
+  };
+  const hub::ListedModel* own = hub::find_listed(config.path.stem().string());
+  if (own != nullptr && has_it(*own)) return own->name;
+  const std::vector<hub::ListedModel>& models = hub::listed_models();
+  if (std::ranges::count_if(models, has_it) == 1) return std::ranges::find_if(models, has_it)->name;
+  return fmt::format("{} --file {}", file.repository, file.path);
+}
 
 void check_description(const Node& root) {
   if (const Node* type = root.find("model_type"); type != nullptr && type->text() != "t2v") {
@@ -35,25 +57,16 @@ void check_description(const Node& root) {
 
 }  // namespace
 
-void check_file(const fs::path& path, std::string_view what, const std::function<void()>& check) {
-  try {
-    check();
-  } catch (const InputError& error) {
-    refuse(path, fmt::format("is not {}: {}", what, error.what()));
-  }
-}
-
 void Companions::add_text_encoder() {
   if (has(wan::kTextPrefix)) return;
-  const fs::path path =
-      require("the text encoder", in_base_model("models_t5_umt5-xxl-enc-bf16.pth"));
+  const fs::path path = require("the text encoder", in_base_model(kTextEncoderFile));
   add(path, wan::kTextPrefix);
   check_file(path, "Wan's text encoder", [&] { wan::check_text_encoder(weights_); });
 }
 
 void Companions::add_tokenizer() {
   if (has(wan::kTokenizerName)) return;
-  const fs::path path = require("the tokenizer", in_base_model("google/umt5-xxl/tokenizer.json"));
+  const fs::path path = require("the tokenizer", in_base_model(kTokenizerFile));
   const MappedFile refuses_failed_downloads(path);
   weights_.emplace(wan::kTokenizerName, tokenizer_tensor(read_text(path, kMaxTokenizerBytes)));
   files_.paths.push_back(path);
@@ -61,7 +74,7 @@ void Companions::add_tokenizer() {
 }
 
 void Companions::add_vae(bool needed) {
-  const fs::path name = in_base_model("Wan2.1_VAE.pth");
+  const fs::path name = in_base_model(kWanVaeFile);
   if (has(wan::kVaePrefix) || (!needed && !folders_.find(name))) return;
   const fs::path path = require("the VAE", name);
   add(path, wan::kVaePrefix);
@@ -74,7 +87,12 @@ void Companions::add_tiny_decoder(bool needed) {
   std::optional<fs::path> path = folders_.find(name);
   if (!path) path = folders_.find("safetensors/taew2_1.safetensors");
   if (!path && !needed) return;
-  if (!path) path = require("the tiny decoder", name);
+  if (!path) {
+    refuse(config_.path,
+           "the tiny decoder, taew2_1.pth, is not on the model hub; download it from "
+           "https://github.com/madebyollin/taehv into the working directory, or give its folder "
+           "with --model-dir");
+  }
   TensorMap decoder;
   try {
     for (const auto& [key, tensor] : files_.read(*path)) {
@@ -93,7 +111,7 @@ void Companions::add_tiny_decoder(bool needed) {
 
 fs::path Companions::require(std::string_view what, const fs::path& name) const {
   if (const std::optional<fs::path> path = folders_.find(name)) return *path;
-  refuse(config_.path, not_in_model_folders(what, name.filename()));
+  refuse(config_.path, not_in_model_folders(what, name, config_));
 }
 
 bool Companions::has(std::string_view prefix) const {
@@ -131,6 +149,10 @@ std::optional<fs::path> ModelFolders::find(const fs::path& path) const {
       if (fs::exists(folder / rest, ignored)) return (folder / rest).lexically_normal();
     }
   }
+  for (const hub::File& file : hub::listed_files()) {
+    if (!stands_for(path, file)) continue;
+    if (auto cached = hub::find_cached(file)) return cached;
+  }
   return std::nullopt;
 }
 
@@ -158,11 +180,34 @@ std::optional<wan::DitShape> ModelFolders::described_shape() const {
   return std::nullopt;
 }
 
-std::string not_in_model_folders(std::string_view what, const fs::path& path) {
+std::string not_in_model_folders(std::string_view what, const fs::path& path,
+                                 const Config& config) {
+  const std::vector<hub::File> published = published_files({path});
+  if (published.empty()) {
+    return fmt::format(
+        "{}, {}, is not beside the config, one folder up, or in the working directory; give its "
+        "folder with --model-dir",
+        what, printable(path.string()));
+  }
   return fmt::format(
-      "{}, {}, is not beside the config, one folder up, or in the working directory; give its "
-      "folder with --model-dir",
-      what, printable(path.string()));
+      "{}, {}, is not beside the config, one folder up, in the working directory or in the hub's "
+      "cache; {}, or give its folder with --model-dir",
+      what, published.front().path, hub::pull_advice(pull_name(published.front(), config)));
+}
+
+std::vector<hub::File> published_files(const std::vector<fs::path>& paths) {
+  const std::vector<hub::File> listed = hub::listed_files();
+  std::vector<hub::File> files;
+  for (const fs::path& path : paths) {
+    const auto found =
+        std::ranges::find_if(listed, [&](const hub::File& file) { return stands_for(path, file); });
+    if (found != listed.end()) files.push_back(*found);
+  }
+  return files;
+}
+
+std::vector<hub::File> wan_base_files() {
+  return published_files({kTextEncoderFile, kTokenizerFile, kWanVaeFile});
 }
 
 TensorMap read_wan_weights(const fs::path& checkpoint, const Config& config,

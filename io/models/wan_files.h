@@ -8,11 +8,12 @@
 #include <string>
 #include <vector>
 
-#include <functional>
 #include "core/models/wan/spec.h"
 #include "io/models/family.h"
 
 namespace worldgen::io {
+
+constexpr const char* kWanVaeFile = "Wan2.1_VAE.pth";
 
 // What a config says about its files, beside Config::checkpoint.
 struct WanSources {
@@ -25,6 +26,7 @@ struct WanSources {
 bool is_training_start(const std::filesystem::path& checkpoint);
 
 // The folders that files are looked for in. A path's leading folders are dropped if need be.
+// A published file that is in none of them is taken from the hub's cache.
 class ModelFolders {
  public:
   explicit ModelFolders(const Config& config);
@@ -39,12 +41,12 @@ class ModelFolders {
   std::vector<std::filesystem::path> folders_;
 };
 
-// "PATH is not in ...": a message.
-std::string not_in_model_folders(std::string_view what, const std::filesystem::path& path);
-
-// So that a wrong file is named, and not the checkpoint that it came with.
-void check_file(const std::filesystem::path& path, std::string_view what,
-                const std::function<void()>& check);
+// "PATH is not in ...", and how to get it: a message.
+std::string not_in_model_folders(std::string_view what, const std::filesystem::path& path,
+                                 const Config& config);
+// The listed files that these paths stand for.
+std::vector<hub::File> published_files(const std::vector<std::filesystem::path>& paths);
+std::vector<hub::File> wan_base_files();  // what every causal Wan needs of the base model
 
 // Adds the files that go with a DiT to its weights, unless a conversion has put them there.
 class Companions {

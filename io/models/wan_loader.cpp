@@ -55,13 +55,17 @@ class Wan final : public Architecture {
   }
 
   std::string why_not_found(const Config& config) const override {
-    std::string missing =
-        not_in_model_folders("the checkpoint", *config.checkpoint) + ", or its path with --weights";
+    std::string missing = not_in_model_folders("the checkpoint", *config.checkpoint, config) +
+                          ", or its path with --weights";
     if (!sources_.training_start) return missing;
     return fmt::format(
         "its generator_ckpt, {}, is where training starts, and not a distilled model; {}",
         printable(sources_.training_start->string()),
         is_training_start(*config.checkpoint) ? "give one with --weights" : missing);
+  }
+
+  std::vector<hub::File> borrowed_files(const Config& /*config*/) const override {
+    return wan_base_files();
   }
 
   TensorMap read_weights(const fs::path& checkpoint, const Config& config,

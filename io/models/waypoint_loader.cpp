@@ -9,9 +9,11 @@
 #include <array>
 
 #include "core/base/error.h"
+#include "core/models/waypoint/autoencoder.h"
 #include "core/models/waypoint/model.h"
 #include "core/models/waypoint/weights.h"
 #include "io/base/text.h"
+#include "io/hub/cache.h"
 #include "io/models/family.h"
 
 namespace worldgen::io {
@@ -83,9 +85,12 @@ void check_derived(const Node& root, const Spec& spec) {
   }
 }
 
+constexpr const char* kOwnAutoencoder = "vae/diffusion_pytorch_model.safetensors";
+constexpr const char* kNamedAutoencoder = "taehv1_5.pth";  // in what ae_uri names
+
 class Waypoint final : public Architecture {
  public:
-  explicit Waypoint(Spec spec) : spec_(std::move(spec)) {}
+  Waypoint(Spec spec, std::string ae_uri) : spec_(std::move(spec)), ae_uri_(std::move(ae_uri)) {}
 
   std::string describe() const override {
     const FrameShape display = spec_.display(), latent = spec_.latent();
@@ -115,6 +120,15 @@ class Waypoint final : public Architecture {
     throw InputError("--window: this model has two, its config's local_window and global_window");
   }
 
+  std::vector<hub::File> borrowed_files(const Config& config) const override {
+    std::error_code ignored;
+    if (!hub::is_repository_name(ae_uri_) ||
+        fs::exists(config.path.parent_path() / kOwnAutoencoder, ignored)) {
+      return {};
+    }
+    return {{ae_uri_, kNamedAutoencoder}};
+  }
+
   // The published autoencoder is a file of its own. A converted checkpoint has it inside.
   TensorMap read_weights(const fs::path& checkpoint, const Config& config,
                          WeightFiles& files) const override {
@@ -123,16 +137,14 @@ class Waypoint final : public Architecture {
     const auto in_autoencoder = [&](const auto& entry) { return entry.first.starts_with(prefix); };
     if (std::ranges::any_of(weights, in_autoencoder)) return weights;
 
-    constexpr const char* kName = "vae/diffusion_pytorch_model.safetensors";
-    std::error_code ignored;
-    for (const fs::path& beside : {files.paths.front(), config.path}) {
-      const fs::path path = beside.parent_path() / kName;
-      if (!fs::exists(path, ignored)) continue;
-      for (const auto& [name, tensor] : files.read(path)) weights.emplace(prefix + name, tensor);
-      return weights;
-    }
-    refuse(config.path,
-           fmt::format("the autoencoder, {}, is beside neither the config nor the weights", kName));
+    const fs::path path = find_autoencoder(files.paths.front(), config);
+    TensorMap autoencoder;
+    for (const auto& [name, tensor] : files.read(path)) autoencoder.emplace(prefix + name, tensor);
+    check_file(path, "Waypoint's autoencoder", [&] {
+      check_layout(waypoint::autoencoder_layout(spec_.channels, autoencoder), autoencoder);
+    });
+    weights.merge(autoencoder);
+    return weights;
   }
 
   TensorMap random_weights(const Config& /*config*/) const override {
@@ -147,7 +159,37 @@ class Waypoint final : public Architecture {
   }
 
  private:
+  // A taehv1_5.pth is taken only from where the user or the config points, as another project has
+  // a different model under the same name.
+  fs::path find_autoencoder(const fs::path& checkpoint, const Config& config) const {
+    std::vector<fs::path> places = {checkpoint.parent_path() / kOwnAutoencoder,
+                                    config.path.parent_path() / kOwnAutoencoder};
+    for (const fs::path& folder : config.model_dirs)
+      places.insert(places.end(), {folder / kOwnAutoencoder, folder / kNamedAutoencoder});
+    if (!ae_uri_.empty()) {
+      const fs::path named = config.path.parent_path() / with_home(ae_uri_);
+      places.insert(places.end(), {named, named / kNamedAutoencoder});
+    }
+    if (const auto cached = hub::find_cached({ae_uri_, kNamedAutoencoder}))
+      places.push_back(*cached);
+    for (const fs::path& path : places) {
+      std::error_code ignored;
+      if (fs::is_regular_file(path, ignored)) return path;
+    }
+    std::string problem = fmt::format(
+        "the autoencoder, {}, is beside neither the config nor the weights", kOwnAutoencoder);
+    if (hub::is_repository_name(ae_uri_)) {
+      problem += fmt::format(", and {} of {} is not in the hub's cache; {}", kNamedAutoencoder,
+                             ae_uri_, hub::pull_advice(ae_uri_));
+    } else if (!ae_uri_.empty()) {
+      problem +=
+          fmt::format(", and there is no {} at the ae_uri {}", kNamedAutoencoder, quote(ae_uri_));
+    }
+    refuse(config.path, problem);
+  }
+
   Spec spec_;
+  std::string ae_uri_;  // a repository, a folder or a file; may be empty
 };
 
 // With any value, so that another version is refused by name.
@@ -157,7 +199,8 @@ bool recognises(const fs::path& /*path*/, const Node& root) {
 
 void read(const Node& root, Config& config) {
   const Spec spec = read_waypoint_spec(root);
-  config.model = std::make_shared<Waypoint>(spec);
+  const Node* ae_uri = root.find("ae_uri");
+  config.model = std::make_shared<Waypoint>(spec, ae_uri == nullptr ? "" : ae_uri->text());
   std::vector<std::string_view> known = {"tokens_per_frame", "patch",    "conv_kw",
                                          "ae_uri",           "n_frames", "ctrl_cond_dropout",
                                          "checkpoint",       "output",   "actions"};
