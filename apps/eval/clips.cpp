@@ -10,12 +10,6 @@
 #include "io/base/file.h"
 
 namespace worldgen::apps {
-namespace {
-
-// The id that an episode's action 0 has in this model.
-int first_action_id(const HostModel& /*model*/) { return 0; }
-
-}  // namespace
 
 ClipSet::ClipSet(std::span<const std::filesystem::path> data, const ClipOptions& options,
                  FrameShape shape)
@@ -129,7 +123,7 @@ std::vector<Action> ClipReader::actions(int64_t clip) {
   move_to(recording);
   if (!read_action_) {
     read_action_ = io::open_actions(*recording,
-                                    {model_.action_space(), first_action_id(model_),
+                                    {model_.action_space(),
                                      model_.frames_per_step(), model_.model()->first_step_frames()},
                                     model_.warn_once());
   }

@@ -52,9 +52,9 @@ std::vector<fs::path> files_in(const fs::path& folder) {
 }
 
 // The frames of a .npy file, or an episode's observations.
-class FrameArray {
+class StoredFrames {
  public:
-  FrameArray(const Recording& recording, FrameShape model) : path_(recording.path) {
+  StoredFrames(const Recording& recording, FrameShape model) : path_(recording.path) {
     if (recording.kind == Kind::kArray) {
       array_.emplace(path_);
     } else {
@@ -151,7 +151,7 @@ std::vector<int64_t> find_resets(const Recording& recording) {
 }
 
 FrameReader array_reader(const Recording& recording, FrameShape shape, Fit fit) {
-  return [array = std::make_shared<FrameArray>(recording, shape), shape, fit](
+  return [array = std::make_shared<StoredFrames>(recording, shape), shape, fit](
              int64_t index, std::span<float> frame) {
     const FrameShape stored = array->frame_shape();
     if (stored == shape && fit != Fit::kPillowCrop) return array->read(index * shape.size(), frame);
@@ -213,7 +213,7 @@ void measure(Recording& recording, FrameShape shape, const Warn& warn) {
     if (recording.frames == 0) refuse(recording.path, "holds no frames");
     return;
   }
-  FrameArray array(recording, shape);
+  StoredFrames array(recording, shape);
   array.verify(warn_of_file);
   const Shape& sizes = array.layout().shape();
   recording.frames = static_cast<int64_t>(array.layout().size() / array.frame_shape().size());

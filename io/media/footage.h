@@ -43,7 +43,6 @@ FrameReader open_frames(const Recording& recording, FrameShape shape, Fit fit);
 // How a model takes recorded actions.
 struct ActionRules {
   ActionSpace space;
-  int first_action = 0;  // the id that an episode's action 0 has in the model
   // An action file may have an entry for each step, in place of one for each frame.
   int frames_per_step = 1, first_step_frames = 1;
 };

@@ -22,21 +22,39 @@ struct Entries {
   ActionReader at;
 };
 
-// `read` converts elements as NpyFile::read() does.
-template <typename Read>
-Entries id_entries(const fs::path& path, const Shape& shape, const ActionSpace& space, int first_id,
-                   Read read) {
+using ReadElements = std::function<void(size_t first, std::span<float>)>;
+
+// The last axis holds a vector's numbers. It may be left out if there is only one.
+Entries vector_entries(const fs::path& path, Shape shape, const ActionRange& range,
+                       const ReadElements& read) {
+  if (shape.size() > 1 && shape.back() == range.size()) {
+    shape.pop_back();
+  } else if (range.size() > 1) {
+    refuse(path, fmt::format("its actions have the shape {}; this model takes [steps, {}]",
+                             shape_text(shape), range.size()));
+  }
+  return {path, shape, [=](int64_t index) {
+            std::vector<float> numbers(range.size());
+            read(index * numbers.size(), numbers);
+            if (!std::ranges::all_of(numbers, [](float number) { return std::isfinite(number); }))
+              refuse(path, fmt::format("has an action that is not finite, at index {}", index));
+            return Action{.controls = {.raw = RawReading(std::move(numbers))}};
+          }};
+}
+
+Entries array_entries(const fs::path& path, const Shape& shape, const ActionSpace& space,
+                      const ReadElements& read) {
+  if (!space.range.empty()) return vector_entries(path, shape, space.range, read);
   if (space.buttons > 0) {
     refuse(path,
            "holds action ids, but this model takes keys; give frames.npy or videos, with "
            "their keys as a script, CSV or JSON");
   }
-  const int count = space.count - first_id;
-  return {path, shape, [=](int64_t index) {
+  return {path, shape, [=, count = space.count](int64_t index) {
             float id = 0;
             read(index, std::span(&id, 1));
             if (id >= 0 && id < static_cast<float>(count) && id == std::trunc(id))
-              return Action{static_cast<int32_t>(id) + first_id};
+              return Action{static_cast<int32_t>(id)};
             refuse(path, fmt::format("has the action {}, at index {}; this model takes whole "
                                      "numbers from 0 to {}",
                                      id, index, count - 1));
@@ -50,7 +68,7 @@ Entries episode_entries(const fs::path& path, const ActionRules& rules) {
   }
   NpzArray(archive, "actions").finish();
   const auto array = std::make_shared<NpzArray>(archive, "actions");
-  return id_entries(path, array->shape(), rules.space, rules.first_action,
+  return array_entries(path, array->shape(), rules.space,
                     [array](size_t first, auto ids) { array->read(first, ids); });
 }
 
@@ -74,11 +92,11 @@ Entries file_entries(const fs::path& path, const ActionSpace& space, const Warn&
   const std::string extension = lower_case(path.extension().string());
   if (extension == ".npy") {
     const NpyFile array(path);
-    return id_entries(path, array.shape(), space, 0,
+    return array_entries(path, array.shape(), space,
                       [array](size_t first, auto ids) { array.read(first, ids); });
   }
   if (const auto tensor = extension == ".pt" ? read_torch_tensor(path, "actions") : std::nullopt) {
-    return id_entries(path, tensor->shape(), space, 0,
+    return array_entries(path, tensor->shape(), space,
                       [tensor](size_t first, auto ids) { tensor->read_floats(first, ids); });
   }
   const auto sequence = std::make_shared<ActionSequence>(read_actions(path, space, warn));
@@ -106,7 +124,7 @@ ActionReader open_actions(const Recording& recording, const ActionRules& rules, 
     const Entries entries = episode_entries(recording.path, rules);
     if (!has_entries(entries.shape, clips, frames - 1)) {
       refuse(entries.path,
-             fmt::format("its actions have the shape {}, but {} observations{} need {} ids, one "
+             fmt::format("its actions have the shape {}, but {} observations{} need {}, one "
                          "between each two",
                          shape_text(entries.shape), frames, of_each, frames - 1));
     }

@@ -13,9 +13,6 @@
 namespace worldgen::io {
 namespace {
 
-// Generated frames overshoot [−1, 1] a little. Values far outside it are on another scale.
-constexpr float kLargestSample = 32;
-
 class ArraySource final : public PictureSource {
  public:
   ArraySource(FrameArray array, FrameShape shape, const Warn& warn)
@@ -34,11 +31,7 @@ class ArraySource final : public PictureSource {
       refuse(path, fmt::format("has frames past the limit of {} pixels", kMaxPicturePixels));
     }
     stored_ = {static_cast<int>(sizes[1]), static_cast<int>(sizes[2]), static_cast<int>(sizes[3])};
-    if (array_.is_floating && seems_unit_range()) {
-      warn(
-          "nothing in it is negative, so its range may be [0, 1]; floats are read as [-1, 1], "
-          "so save 2 * x - 1");
-    }
+    if (array_.is_floating && seems_unit_range()) warn(kUnitRangeWarning);
   }
 
   std::optional<TimedPicture> next() override {
