@@ -178,9 +178,10 @@ void define(CLI::App& app, InspectOptions& o) {
       ->group("Memory");
   add_option(app, "dtype", "TYPE", "In bf16 (default) or fp8 on a GPU, or fp32 on the CPU",
              [&o](Value v) {
-               o.dtype = v.word({"fp32", "bf16", "fp8"});
+               o.formats.dtype = v.word({"fp32", "bf16", "fp8"});
              })
       ->group("Memory");
+  add_some(app, device_options(), o.formats, "Memory", {"attention"});
   add_some(app, sampling_options(), o.sampling, "Memory", {"cfg"});
   app.add_flag("--json", o.json, "Print JSON");
 }

@@ -7,9 +7,11 @@ install(DIRECTORY configs DESTINATION ${data_folder} ${readable})
 install(DIRECTORY samples/models DESTINATION ${data_folder}/samples ${readable})
 install(FILES cmake/copyright DESTINATION ${CMAKE_INSTALL_DOCDIR})
 
-if(TARGET worldgen-cuda)
-  install(TARGETS worldgen-cuda LIBRARY DESTINATION ${module_folder})
-endif()
+foreach(module worldgen-cuda worldgen-cuda-hopper)
+  if(TARGET ${module})
+    install(TARGETS ${module} LIBRARY DESTINATION ${module_folder})
+  endif()
+endforeach()
 
 if(SKBUILD)  # a wheel, whose package folder is the prefix
   install(TARGETS worldgen)

@@ -11,9 +11,10 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
     libavcodec-dev libavformat-dev libswscale-dev libboost-dev libcli11-dev libfmt-dev libhwy-dev
     librandom123-dev libstb-dev libturbojpeg0-dev libxxhash-dev libyaml-cpp-dev libzip-dev
     libexif-dev libheif-dev libpng-dev libtiff-dev libutf8proc-dev libwebp-dev nlohmann-json3-dev
+    python3-dev python3-venv
   )
   test_packages=(
-    doctest-dev librapidcheck-dev ffmpeg openmpi-bin python3-venv
+    doctest-dev librapidcheck-dev ffmpeg openmpi-bin
     python3-aiohttp python3-numpy python3-pil python3-psutil python3-pytest python3-websocket
   )
   # Ubuntu has Chromium only as a snap. There, set WORLDGEN_WAIVE=browser.
@@ -67,10 +68,13 @@ python_environment() {
   local folder=$1 requirements=$2
   if cmp -s "$requirements" "$folder/requirements.txt"; then return; fi
   echo "Installing $requirements into $folder"
-  /usr/bin/python3 -m venv --clear "$folder"
-  "$folder/bin/pip" install -q --no-compile -r "$requirements"
-  cp "$requirements" "$folder/requirements.txt"
+  /usr/bin/python3 -m venv --clear "$folder" &&
+    "$folder/bin/pip" install -q --no-compile -r "$requirements" &&
+    cp "$requirements" "$folder/requirements.txt"
 }
+
+# Where apps/python/CMakeLists.txt looks for it.
+install_nanobind() { python_environment .cache/nanobind apps/python/requirements.txt; }
 
 # configure PRESET FOLDER [OPTIONS...]. A folder that exists keeps its generator.
 configure() {

@@ -9,6 +9,7 @@
 #include "core/program/memory_check.h"
 #include "gpu/device.h"
 #include "gpu/lowering/lowering.h"
+#include "gpu/lowering/shared_pass.h"
 #include "gpu/module.h"
 
 namespace worldgen::gpu {
@@ -18,9 +19,13 @@ namespace {
 Precision checked(const Network& network, Device& device, Precision precision) {
   validate(network);
   const cudaDeviceProp& card = device.properties();
-  if (precision == Precision::kFp8 && !device.stream().limits().hopper) {
-    throw Unavailable(fmt::format("fp8 needs compute capability 9.0, and the {} has {}.{}",
-                                  card.name, card.major, card.minor));
+  if ((precision.fp8_linear || precision.fp8_attention) && !device.stream().limits().fp8) {
+    throw Unavailable(
+        card.major * 10 + card.minor < 89
+            ? fmt::format("fp8 needs compute capability 8.9, as in an RTX 40, and the {} has {}.{}",
+                          card.name, card.major, card.minor)
+            : "this build has no fp8 for the card; build with CUDA 12.4 or later, and with "
+              "compute_89 or later in WORLDGEN_CUDA_TARGETS");
   }
   MemoryUse needed = footprint_of(network, precision);
   needed.available = free_device_bytes();
@@ -34,6 +39,8 @@ struct RunShape {
   int groups = 0;  // a group is a sequence, a guided pair or a chunk
   int guided_size = 1, chunk = 1;
   int branches = 1;
+  bool holds = false;   // its cache pass back, for the next run; see shared_pass.h
+  bool shares = false;  // a pass with the one that the last run held back
 
   int first_sequence(int branch) const { return groups * branch / branches * guided_size * chunk; }
   int sequences(int branch) const { return first_sequence(branch + 1) - first_sequence(branch); }
@@ -49,10 +56,11 @@ class CudaBackend final : public Backend {
         precision_(checked(network, *device_, precision)),
         stream_(device_->stream()),
         constants_(stream_),
-        workspace_(network),
-        states_(network, stream_, constants_),
+        choices_(choose_kernels(network, precision, stream_.limits().shared_bytes)),
+        workspace_(network, choices_),
+        states_(network, precision, stream_, constants_),
         table_(network, stream_, constants_),
-        lowered_(Lowering(network, precision, stream_, constants_, workspace_, states_, table_)
+        lowered_(Lowering(network, choices_, stream_, constants_, workspace_, states_, table_)
                      .lower_all()),
         ropes_(constants_.upload(states_.ropes())),
         weight_bytes_(mean_weight_bytes(network, precision)),
@@ -68,12 +76,13 @@ class CudaBackend final : public Backend {
 
   std::unique_ptr<Backend> load(const Network& network) override {
     enter();
-    return std::make_unique<CudaBackend>(network, device_, Precision::kBf16);
+    return std::make_unique<CudaBackend>(network, device_, Precision{});
   }
 
   DeviceInfo device() const override {
-    return {fmt::format("cuda:{}", device_->index()), device_->properties().name,
-            precision_ == Precision::kFp8 ? "fp8" : "bf16", weight_bytes_};
+    return {fmt::format("cuda:{}", device_->index()), device_->name(),
+            precision_.fp8_linear ? "fp8" : "bf16", weight_bytes_,
+            precision_.fp8_attention ? "fp8" : "bf16"};
   }
 
   MemoryUse memory() const override {
@@ -126,28 +135,40 @@ class CudaBackend final : public Backend {
 
   ScheduleId add_schedule(Schedule schedule) override {
     enter();
-    LoadedSchedule loaded{ports_of(network_, schedule), {}};
-    for (const Pass& pass : schedule.passes) loaded.passes.push_back(table_.upload(pass));
+    LoadedSchedule loaded{
+        ports_of(network_, schedule), {}, plan_shared_pass(network_, schedule, table_)};
+    for (const Pass& pass : schedule.passes)
+      loaded.passes.push_back(table_.upload(pass, network_.actions));
     schedules_.push_back(std::move(loaded));
     return static_cast<ScheduleId>(schedules_.size()) - 1;
   }
 
   void run(const StepBatch& batch) override {
-    const RunShape shape = begin(batch, branch_count(batch));
+    const bool holds = batch.next_step_follows && schedules_.at(batch.schedule).shared &&
+                       batch.sequences.size() == 1 && batch.sequences[0].device_action == nullptr;
+    std::optional<HeldPass> earlier;
+    if (holds && held_ && held_->schedule == batch.schedule) earlier = std::exchange(held_, {});
+    RunShape shape = begin(batch, branch_count(batch), holds);
+    shape.shares = earlier.has_value();
+    if (earlier) begin_shared_pass(earlier->sequence);
     RunGraphs& graphs = graphs_[shape];
     if (!graphs.to_outputs) {
-      const auto& [ports, passes] = schedules_[shape.schedule];
+      const auto& [ports, passes, shared] = schedules_[shape.schedule];
       const size_t split = ports.passes_before_outputs;
       graphs = {capture(shape, 0, split),
                 split < passes.size() ? capture(shape, split, passes.size()) : nullptr};
     }
     stream_.run(graphs.to_outputs);
     device_->mark_outputs();
-    if (graphs.rest) device_->defer(graphs.rest, this);
+    if (holds) {
+      held_ = {batch.schedule, first_staged_, &graphs.rest};
+    } else if (graphs.rest) {
+      device_->defer(graphs.rest, this);
+    }
   }
 
   void wait() override {
-    enter();
+    select_device(device_->index());
     device_->wait();
   }
 
@@ -187,6 +208,13 @@ class CudaBackend final : public Backend {
   struct LoadedSchedule {
     SchedulePorts ports;
     std::vector<DevicePass> passes;
+    std::optional<SharedPass> shared;
+  };
+
+  struct HeldPass {
+    ScheduleId schedule;
+    Sequence sequence;
+    const Graph* alone;
   };
 
   struct RunGraphs {
@@ -202,6 +230,7 @@ class CudaBackend final : public Backend {
   States& enter() {
     select_device(device_->index());
     device_->launch_deferred(this);
+    if (const auto held = std::exchange(held_, {})) stream_.run(*held->alone);
     return states_;
   }
 
@@ -225,23 +254,32 @@ class CudaBackend final : public Backend {
   }
 
   void reserve(const RunShape& shape, int branch) {
-    const int total = shape.first_sequence(shape.branches);
+    // The two sequences of a shared pass follow the run's own.
+    const int total = shape.holds ? 3 : shape.first_sequence(shape.branches);
+    const int own = shape.holds ? 2 : shape.sequences(branch);
     workspace_.select(branch);
-    if (shape.sequences(branch) <= workspace_.sequences() && total <= room_) return;
+    if (own <= workspace_.sequences() && total <= room_) return;
     stream_.wait();
     graphs_.clear();  // they hold addresses that are about to change
-    workspace_.reserve(stream_, shape.sequences(branch));
+    workspace_.reserve(stream_, own);
     if (total <= room_) return;
     sequences_ = allocate_device(total * sequence_bytes());
     room_ = total;
   }
 
   // The RoPE tables follow the sequences in one allocation.
-  Batch batch_of(const RunShape& shape, int branch) const {
+  Batch batch_of(int first, int count) const {
     auto* sequences = static_cast<Sequence*>(sequences_.get());
     const Rows<float> tables{reinterpret_cast<float*>(sequences + room_), states_.rope_floats()};
-    const int first = shape.first_sequence(branch);
-    return {sequences + first, shape.sequences(branch), 0, {tables.at(first, 0), tables.stride}};
+    return {sequences + first, count, 0, {tables.at(first, 0), tables.stride}};
+  }
+  Batch batch_of(const RunShape& shape, int branch) const {
+    return batch_of(shape.first_sequence(branch), shape.sequences(branch));
+  }
+
+  BeginRun begin_job(const Sequence* staged, const Batch& part) const {
+    return {staged, const_cast<Sequence*>(part.sequences),    part.sequence_count, {},
+            ropes_, static_cast<int>(states_.ropes().size()), part.rope_tables};
   }
 
   void view_ports(const std::vector<Port>& ports, std::span<PortView> views) const {
@@ -255,13 +293,16 @@ class CudaBackend final : public Backend {
   // Brings a batch and its inputs to the device. That is outside the graph, as their addresses
   // change. Batches are padded to one of eight sizes between powers of two, which bounds the
   // graphs.
-  RunShape begin(const StepBatch& batch, int branches) {
+  RunShape begin(const StepBatch& batch, int branches, bool holds = false) {
     enter();
     const size_t groups = batch.sequences.size() / batch.group_size() / batch.chunk;
     const RunShape shape{
         batch.schedule,
         round_up(static_cast<int>(groups), static_cast<int>(std::bit_floor(groups / 8 | 1))),
-        static_cast<int>(batch.group_size()), batch.chunk, branches};
+        static_cast<int>(batch.group_size()),
+        batch.chunk,
+        branches,
+        holds};
     for (int branch = 0; branch < branches; ++branch) reserve(shape, branch);
     const SchedulePorts& ports = schedules_.at(shape.schedule).ports;
     Sequence* staged =
@@ -269,21 +310,30 @@ class CudaBackend final : public Backend {
     staged_sequences_ = static_cast<int>(batch.sequences.size());
     for (int i = 0; i < staged_sequences_; ++i)
       staged[i].state = states_.address(batch.sequences[i].state);
+    first_staged_ = staged[0];
 
     for (int branch = branches - 1; branch >= 0; --branch) {
       workspace_.select(branch);
-      const Batch part = batch_of(shape, branch);
-      BeginRun job{staged + shape.first_sequence(branch),
-                   const_cast<Sequence*>(part.sequences),
-                   part.sequence_count,
-                   {},
-                   ropes_,
-                   static_cast<int>(states_.ropes().size()),
-                   part.rope_tables};
+      BeginRun job = begin_job(staged + shape.first_sequence(branch), batch_of(shape, branch));
       view_ports(ports.inputs, job.inputs);
       launch_begin_run(stream_, job);
     }
     return shape;
+  }
+
+  void begin_shared_pass(const Sequence& held) {
+    Sequence* staged = device_->stage(network_, {}, {}, 2);
+    staged[0] = with_spare_slots(first_staged_, network_);
+    staged[1] = as_second_row(held);
+    launch_begin_run(stream_, begin_job(staged, batch_of(1, 2)));
+  }
+
+  // To the second sequence's rows, where the next run leaves it alone.
+  void carry(BufferId buffer) {
+    const int rows = network_.buffer(buffer).rows();
+    View second = workspace_.view(buffer);
+    second.data = workspace_.floats(buffer).at(rows, 0);
+    launch_map_elements(stream_, {workspace_.view(buffer), second, rows, Function::kCopy, 1});
   }
 
   Graph capture(const RunShape& shape, size_t first, size_t end) {
@@ -300,7 +350,7 @@ class CudaBackend final : public Backend {
   // Launches the selected operations of passes [first, end), and returns how many there were.
   int launch_passes(const RunShape& shape, int branch, size_t first, size_t end,
                     Selection selection) {
-    const auto& [ports, passes] = schedules_[shape.schedule];
+    const auto& [ports, passes, shared] = schedules_[shape.schedule];
     workspace_.select(branch);
     int calls = 0;
     const auto wanted = [&](std::string_view kind) {
@@ -309,9 +359,14 @@ class CudaBackend final : public Backend {
       return included;
     };
     for (size_t index = first; index < end; ++index) {
-      const LaunchContext context{
-          stream_,           workspace_, table_, passes[index], batch_of(shape, branch),
-          shape.guided_size, shape.chunk};
+      const bool is_shared = shared && shape.shares && index == shared->index;
+      LaunchContext context{stream_,
+                            workspace_,
+                            table_,
+                            is_shared ? shared->both : passes[index],
+                            batch_of(shape, branch),
+                            shape.guided_size,
+                            shape.chunk};
       for (const Record& record : lowered_.prologue) {
         if (index == 0 && wanted(record::MoveKeys::kName)) launch(record, context);
       }
@@ -319,6 +374,7 @@ class CudaBackend final : public Backend {
       for (size_t i = program.first; i < program.end; ++i) {
         if (!wanted(operation_name(network_.operations[i]))) continue;
         const LoweredOperation& operation = lowered_.operations[i];
+        if (is_shared) context.batch = batch_of(1, i < shared->end ? 2 : 1);
         for (const Record& record : operation.records) launch(record, context);
         if (operation.finish && (i + 1 == program.end || i == selection.last))
           launch(*operation.finish, context);
@@ -329,6 +385,8 @@ class CudaBackend final : public Backend {
         StoreOutputs job{context.batch, {}};
         view_ports(ports.outputs, job.outputs);
         launch_store_outputs(stream_, job);
+        if (shared && shape.holds)
+          std::ranges::for_each(shared->carried, [&](BufferId id) { carry(id); });
       }
     }
     return calls;
@@ -340,6 +398,7 @@ class CudaBackend final : public Backend {
   Precision precision_;
   Stream& stream_;
   Constants constants_;
+  std::vector<KernelChoice> choices_;
   Workspace workspace_;
   States states_;
   AdaLnTable table_;
@@ -350,7 +409,9 @@ class CudaBackend final : public Backend {
   std::vector<LoadedSchedule> schedules_;
   DeviceMemory sequences_;
   int room_ = 0, staged_sequences_ = 0;
+  Sequence first_staged_;
   std::map<RunShape, RunGraphs> graphs_;
+  std::optional<HeldPass> held_;
 };
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include "gpu/driver.h"
 #include "gpu/kernels/step/launches.h"
 #include "gpu/module.h"
+#include "gpu/runtime/kernel_switch.h"
 #include "gpu/runtime/unavailable.h"
 
 namespace worldgen::gpu {
@@ -19,15 +20,14 @@ std::string describe_old_driver() {
   cudaDriverGetVersion(&version);
   return fmt::format(
       "the driver runs CUDA up to {0}, and worldgen was built with {1}; update the driver, or "
-      "build "
-      "with a CUDA Toolkit no newer than {0}",
+      "build with a CUDA Toolkit no newer than {0}",
       cuda_version_text(version), cuda_version_text(CUDART_VERSION));
 }
 
 // The first kernel to be loaded shows whether this build has code that the card can run.
-bool loads_hopper_kernels(const cudaDeviceProp& card) {
+KernelTraits load_kernels(const cudaDeviceProp& card) {
   try {
-    return has_hopper_kernels();
+    return kernel_traits();
   } catch (const std::runtime_error&) {
     const cudaError_t status = cudaGetLastError();
     if (status == cudaErrorUnsupportedPtxVersion) throw Unavailable(describe_old_driver());
@@ -37,6 +37,14 @@ bool loads_hopper_kernels(const cudaDeviceProp& card) {
                     "and build again",
                     card.name, card.major, card.minor));
   }
+}
+
+DeviceLimits limits_of(const cudaDeviceProp& card) {
+  DeviceLimits limits{load_kernels(card), card.multiProcessorCount,
+                      static_cast<int>(card.sharedMemPerBlockOptin)};
+  if (kernel_switch() != KernelSwitch::kBest) limits.shared_bytes = kLeastSharedBytes;
+  if (kernel_switch() == KernelSwitch::kWarpSerial) limits.overlaps = false;
+  return limits;
 }
 
 // Makes the device current, for the members that are constructed after it.
@@ -76,13 +84,18 @@ int Device::count() {
 Device::Device(int index)
     : index_(index),
       properties_(open_device(index)),
-      stream_({properties_.multiProcessorCount,
-               static_cast<int>(properties_.sharedMemPerBlockOptin),
-               loads_hopper_kernels(properties_)}),
+      stream_(limits_of(properties_)),
       downloads_(stream_.limits()) {
   cudaEvent_t event = nullptr;
   check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "creating an event");
   outputs_ready_.reset(event);
+}
+
+std::string Device::name() const {
+  const DeviceLimits& limits = stream_.limits();
+  if (properties_.major != 9 || limits.hopper) return properties_.name;
+  return fmt::format("{}, with per-warp kernels{}", properties_.name,
+                     limits.overlaps ? "" : " that do not overlap");
 }
 
 const float* Device::stage_input(Source source, size_t bytes) {
@@ -119,6 +132,7 @@ Sequence* Device::stage(const Network& network, const SchedulePorts& ports,
                                          .seed = step.seed,
                                          .noise_index = step.noise_index};
     std::ranges::copy(step.rings, sequence.rings);
+    std::ranges::transform(step.rings, sequence.own_slots, &RingView::write_slot);
     for (const Port& port : ports.inputs) {
       sequence.inputs[port.slot] = stage_input(step.inputs.at(port.slot),
                                                network.buffer(port.buffer).size() * sizeof(float));

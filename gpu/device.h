@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <vector>
 
 #include "core/program/backend.h"
@@ -20,6 +21,7 @@ class Device {
 
   int index() const { return index_; }
   const cudaDeviceProp& properties() const { return properties_; }
+  std::string name() const;
   Stream& stream() { return stream_; }
   size_t staging_bytes() const { return staging_.bytes(); }
 

@@ -12,7 +12,7 @@ namespace worldgen::gpu {
 // Loads the CUDA module from beside the program and makes the back end on one card.
 // `network` must outlive it.
 std::unique_ptr<Backend> make_backend(const Network& network, int device = 0,
-                                      Precision precision = Precision::kBf16);
+                                      Precision precision = {});
 
 // Throws Unavailable rather than return 0.
 int device_count();

@@ -2,7 +2,7 @@
 
 #include "gpu/loader.h"
 
-// The entry points of libworldgen-cuda.so, which is always built with the program that loads it.
+// The entry points of both CUDA modules, which are always built with the program that loads them.
 extern "C" {
 int worldgen_cuda_version();  // of the toolkit, such as 13000
 void worldgen_cuda_describe_cudnn(std::string& text);

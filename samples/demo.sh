@@ -9,6 +9,7 @@ source "$(dirname "${BASH_SOURCE[0]}")/../cmake/setup.sh"
 program=$PWD/build/worldgen
 
 install_packages "${build_packages[@]}"
+install_nanobind >&2 || echo "Going on without the Python package" >&2
 configure default build -DWORLDGEN_TESTS=OFF -DWORLDGEN_WERROR=OFF >&2
 cmake --build build -j "$JOBS" >&2
 

@@ -2,7 +2,8 @@
 # Runs the back-end suite and the program's tests on a GPU, side by side, and fails without one.
 # Usage: tests/gpu.sh BUILD_FOLDER
 # It builds and installs nothing, so the folder may hold just copies of worldgen, backend_tests and
-# libworldgen-cuda.so, if it is at the top of the checkout.
+# libworldgen-cuda*.so, if it is at the top of the checkout.
+# On Hopper the back-end suite then runs again, with the kernels of other cards.
 # PYTHON names a Python with pytest, NumPy, Pillow, psutil and aiohttp.
 set -euo pipefail
 
@@ -70,6 +71,10 @@ failed=()
 backend_suite &
 program_suite || failed+=("the program's tests")
 wait $! || failed+=("the back-end suite")
+if [[ $(WORLDGEN_GPU_KERNELS=warp "$build/worldgen" bench --seconds 0.1 --json) == *per-warp* ]]; then
+  echo "With per-warp kernels:"
+  WORLDGEN_GPU_KERNELS=warp workers=$((2 * workers)) backend_suite || failed+=("per-warp kernels")
+fi
 if grep ^SKIPPED "$logs/apps" | grep -v 'waived: '; then failed+=("a skip that was not waived"); fi
 
 printf 'Left out: %s\n' "${left_out[@]}"

@@ -21,7 +21,8 @@ EOF
 
 stages=()
 trainer=true
-options=(-DWORLDGEN_TESTS=ON)
+# The Python package is built for the Python that runs its tests.
+options=(-DWORLDGEN_TESTS=ON -DPython_EXECUTABLE=/usr/bin/python3)
 for argument in "$@"; do
   case $argument in
     --release) stages+=("${release_stages[@]}") ;;
@@ -124,6 +125,7 @@ stage_gpu() {
 }
 
 install_packages "${build_packages[@]}" "${test_packages[@]}"
+install_nanobind
 if [[ ${stages[*]} == suites ]]; then
   stage_suites
   exit

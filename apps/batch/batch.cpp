@@ -80,7 +80,7 @@ class Batch {
     if (runtime_ && &runtime_->model() == planned.model.get()) return *runtime_;
     DeviceOptions device = planned.device;
     device.threads = threads_for(model);
-    runtime_.emplace(*planned.model, device, shard_.local_rank);
+    runtime_.emplace(*planned.model, device, shard_.local_rank).expect_no_pauses();
     const std::string choice = runtime_->describe_choice();
     if (choices_told_.insert(choice).second) note(options_.console, choice);
     return *runtime_;
@@ -94,7 +94,7 @@ class Batch {
         if (plan_.jobs[task.index].model != model) continue;
         stop_if_interrupted();
         if (!digests)
-          digests.emplace(*plan_.models[model].model, runtime_for(model).device().dtype);
+          digests.emplace(*plan_.models[model].model, runtime_for(model).device().formats());
         task.settings = digests->of(plan_.jobs[task.index].job);
       }
     }

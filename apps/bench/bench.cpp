@@ -167,6 +167,7 @@ void run_bench(const BenchOptions& options) {
                                               options.quantize.group, pool));
   }
   Runtime runtime(model, options.device);
+  runtime.expect_no_pauses();
   note(options.console, runtime.describe_choice());
   check_memory(runtime, sampling, options);
   const auto available = static_cast<int64_t>(runtime.memory().available);
@@ -188,7 +189,7 @@ void run_bench(const BenchOptions& options) {
         "worldgen  {} ({})\ndevice    {}: {}, {}\nhost      {}, {}\nmodel     {}\nweights   {}\n"
         "sampling  {}, guidance {}, commit {}, {} in the KV cache\nstart-up  {:.2f} s to the first "
         "frame",
-        kVersion, kCommit, device.id, device.name, device.dtype, cpu::processor_name(),
+        kVersion, kCommit, device.id, device.name, device.formats(), cpu::processor_name(),
         counted(threads, "thread"), io::describe_model(model.config()), weights + form,
         counted(sampling.steps, "step"), sampling.guidance, commit_name(sampling.commit),
         counted(first.samples_held(), "frame"), startup));

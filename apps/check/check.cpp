@@ -116,8 +116,8 @@ void compare(const CheckOptions& options, Findings& findings) {
   const Steps actual = run_on(tested, "tested");
   const Steps expected = run_on({"cpu", std::nullopt, options.device.threads}, "reference");
 
-  const double tolerance =
-      options.tolerance.value_or(tested.dtype == "fp8" ? kFp8Tolerance : kBf16Tolerance);
+  const bool has_fp8 = tested.dtype == "fp8" || tested.attention == "fp8";
+  const double tolerance = options.tolerance.value_or(has_fp8 ? kFp8Tolerance : kBf16Tolerance);
   std::vector<double> differences(expected.size());
   std::ranges::transform(actual, expected, differences.begin(), difference);
   findings.add("difference",

@@ -54,6 +54,7 @@ Json describe(const Entrant& entrant, const Runtime& runtime) {
           {"weights", model.weights_path().value_or("").string()},
           {"device", runtime.device().id},
           {"dtype", runtime.device().dtype},
+          {"attention", runtime.device().attention},
           {"height", model.frame_shape().height},
           {"width", model.frame_shape().width},
           {"steps", sampling.steps},
@@ -90,6 +91,7 @@ class Evaluation {
   void score(size_t index) {
     const Entrant& entrant = entrants_.models[index];
     Runtime& runtime = runtime_.emplace(*entrant.model, options_.device);
+    runtime.expect_no_pauses();
     if (index == 0) note(options_.console, runtime.describe_choice());
     std::optional<Contestant> reference;
     if (const std::optional<Entrant>& given = entrants_.reference) {

@@ -140,16 +140,22 @@ bool is_frames_name(const fs::path& path) {
 }
 
 bool asks_for_memory(const InspectOptions& options) {
-  return options.batch || options.dtype || options.sampling.guidance;
+  return options.batch || options.formats.dtype || options.formats.attention ||
+         options.sampling.guidance;
 }
 
 void describe_memory(HostModel& model, const InspectOptions& options, Description& out) {
   const WorldSettings world = resolve_world({{}, options.sampling, {}, {}}, model);
   const int batch = options.batch.value_or(1);
-  const std::string dtype = options.dtype.value_or("bf16");
-  const MemoryNeed need = estimate_memory(*model.model(), world.sampling, batch, dtype);
+  const std::string dtype = options.formats.dtype.value_or("bf16");
+  const bool fp8_attention = options.formats.attention == "fp8";
+  if (dtype == "fp32" && options.formats.attention)
+    throw InputError("--attention needs a GPU, and only the CPU has --dtype fp32");
+  const MemoryNeed need =
+      estimate_memory(*model.model(), world.sampling, batch, dtype, fp8_attention);
   out.add("batch", batch);
   out.add("dtype", dtype);
+  if (fp8_attention) out.add("attention", "fp8");
   out.add_size("memory", need.total());
   out.add_size("weights", need.weights);
   out.add_size("caches", need.caches);
@@ -193,9 +199,14 @@ void describe_config(const fs::path& path, const InspectOptions& asked, Descript
     if (const KeyMap* map = model.model()->key_map()) out.add("keys", io::describe_keys(*map));
   } else if (model.action_space().buttons > 0) {
     out.add("button_count", model.action_space().buttons);
+  } else if (const ActionRange& range = model.action_space().range; !range.empty()) {
+    out.add("action_dim", range.size());
+    out.add("action_low", range.low);
+    out.add("action_high", range.high);
   } else {
     out.add("action_count", model.action_space().count);
   }
+  if (model.model()->has_reward_head()) out.add("reward_head", true);
   out.add("fingerprint", model.fingerprint());
   out.add_totals(model.weights());
   describe_memory(model, asked, out);

@@ -10,7 +10,7 @@ struct InspectOptions {
   std::filesystem::path file;
   ModelOptions model;
   std::optional<int> batch;  // these three are for the estimate of memory
-  std::optional<std::string> dtype;
+  DeviceOptions formats;
   SamplingOptions sampling;
   bool json = false;
 };

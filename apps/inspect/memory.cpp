@@ -61,20 +61,19 @@ MemoryNeed on_gpu(const Network& network, gpu::Precision precision) {
 }  // namespace
 
 MemoryNeed estimate_memory(const Model& model, const Sampling& sampling, int worlds,
-                           const std::string& dtype) {
-  const auto one_sequence = [&](const Network& network, bool fp8) {
-    return dtype == "fp32" ? on_cpu(network)
-                           : on_gpu(network, fp8 ? gpu::Precision::kFp8 : gpu::Precision::kBf16);
+                           const std::string& dtype, bool fp8_attention) {
+  const auto one_sequence = [&](const Network& network, gpu::Precision precision = {}) {
+    return dtype == "fp32" ? on_cpu(network) : on_gpu(network, precision);
   };
   const size_t sequences = worlds * sampling.sequences();
-  MemoryNeed need = one_sequence(model.network(), dtype == "fp8");
+  MemoryNeed need = one_sequence(model.network(), {dtype == "fp8", fp8_attention});
   need.caches *= sequences;
   need.scratch *= sequences * model.chunk_size();
   const Schedule schedule = model.generation_schedule(sampling.steps, sampling.commit);
   for (const Pass& pass : schedule.passes) need.weights += pass.adaln.size() * sizeof(float);
   // An autoencoder takes one world at a time.
   if (const Autoencoder* autoencoder = model.autoencoder()) {
-    const MemoryNeed decoder = one_sequence(autoencoder->decoder.network, false);
+    const MemoryNeed decoder = one_sequence(autoencoder->decoder.network);
     need.weights += decoder.weights;
     need.caches += decoder.caches * worlds;
     need.scratch += decoder.scratch;
@@ -82,7 +81,7 @@ MemoryNeed estimate_memory(const Model& model, const Sampling& sampling, int wor
     if (dtype != "fp32")
       need.scratch += model.frame_shape().size() * model.frames_per_step() * worlds;
     if (model.picture() != nullptr) {
-      const MemoryNeed encoder = one_sequence(autoencoder->encoder.network, false);
+      const MemoryNeed encoder = one_sequence(autoencoder->encoder.network);
       need.weights += encoder.weights;
       need.scratch += encoder.scratch;
     }

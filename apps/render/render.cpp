@@ -60,6 +60,7 @@ Json summary(const Job& job, const JobResult& result, FrameShape shape) {
     json["pilot"] = world.pilot->config.path.string();
     json["temperature"] = world.temperature;
   }
+  if (result.score) json.update(result.score->json());
   if (job.prompt) {
     json["prompt_frames"] = result.prompt_frames;
     json["prompt_seconds"] = result.prompt_seconds;
@@ -100,6 +101,7 @@ void run_render(const RenderOptions& flags) {
   defer_stop_signals();
   check_writable(job);
   Runtime runtime(model, options.device);
+  runtime.expect_no_pauses();
   note(options.console, runtime.describe_choice());
 
   JobResult result;
@@ -133,6 +135,11 @@ void run_render(const RenderOptions& flags) {
        fmt::format("wrote {} to {} in {:.1f} s, {}{}", counted(job.frames, "frame"),
                    fmt::join(job.output_names(), ", "), result.seconds - result.prompt_seconds,
                    speed_text(result.frames_per_second()), prompt));
+  if (const std::optional<EpisodeScore>& score = result.score) {
+    note(options.console, fmt::format("the model gives a return of {:.4g} over {}{}",
+                                      score->total_reward, counted(score->steps, "step"),
+                                      score->terminated ? ", and ends the episode there" : ""));
+  }
 }
 
 }  // namespace worldgen::apps

@@ -146,6 +146,10 @@ OptionTable<DeviceOptions> device_options() {
        [](D& o, Value v) {
          o.dtype = v.word({"fp32", "bf16", "fp8"});
        }},
+      {"attention", "TYPE", "bf16 (default) or fp8, for attention and the KV cache on a GPU",
+       [](D& o, Value v) {
+         o.attention = v.word({"bf16", "fp8"});
+       }},
   };
   return table;
 }

@@ -30,6 +30,7 @@ struct QuantizeOptions {
 struct DeviceOptions {
   std::optional<std::string> device, dtype;
   std::optional<int> threads;
+  std::optional<std::string> attention = {};
 };
 
 using SamplingOptions = io::SamplingSection;

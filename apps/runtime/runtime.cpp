@@ -31,16 +31,24 @@ Engine open_engine(const std::shared_ptr<const Model>& model, const DeviceOption
     throw InputError(fmt::format("--dtype {}: {} lacks it; the CPU has fp32, and a GPU bf16 or fp8",
                                  *dtype, device));
   }
+  if (options.attention && (device == "cpu" || dtype == "fp32")) {
+    throw InputError(
+        fmt::format("--attention {} needs a GPU; the CPU has only fp32", *options.attention));
+  }
   if (device == "auto" && dtype == "fp32") {
     why_not_gpu = "; only the CPU has fp32";
   } else if (device != "cpu") {
     try {
-      const auto precision = dtype == "fp8" ? gpu::Precision::kFp8 : gpu::Precision::kBf16;
+      const gpu::Precision precision = {dtype == "fp8", options.attention == "fp8"};
       return {model,
               gpu::make_backend(model->network(), card_number(device, local_rank), precision)};
     } catch (const gpu::Unavailable& error) {
       if (device != "auto") throw InputError(fmt::format("--device {}: {}", device, error.what()));
       if (dtype) throw InputError(fmt::format("--dtype {} needs a GPU: {}", *dtype, error.what()));
+      if (options.attention) {
+        throw InputError(
+            fmt::format("--attention {} needs a GPU: {}", *options.attention, error.what()));
+      }
       if (gpu::driver().has_gpu()) {
         warn(fmt::format("this machine has a GPU, but the much slower CPU is used: {}",
                          error.what()));
@@ -62,7 +70,7 @@ Runtime::Runtime(const HostModel& model, const DeviceOptions& options, int local
 
 std::string Runtime::describe_device() const {
   const DeviceInfo info = device();
-  return fmt::format("{} ({}, {})", info.id, info.name, info.dtype);
+  return fmt::format("{} ({}, {})", info.id, info.name, info.formats());
 }
 
 std::string Runtime::describe_choice() const { return "using " + describe_device() + why_not_gpu_; }
@@ -79,7 +87,7 @@ size_t Runtime::worlds_that_fit(bool guided) const {
 
 StepCost Runtime::step_cost(const Sampling& sampling, int worlds) const {
   const Cost cost = engine_.step_cost(sampling);
-  const double element_bytes = device().dtype == "fp32" ? 4 : 2;
+  const double element_bytes = is_cpu() ? 4 : device().attention == "fp8" ? 1 : 2;
   return {cost.flops * worlds, cost.weight_elements * device().weight_bytes +
                                    cost.cache_elements * worlds * element_bytes};
 }

@@ -54,6 +54,7 @@ class Runtime {
   std::shared_ptr<void> allocate(size_t bytes) { return engine_.allocate(bytes); }
   void copy(void* to, const void* from, size_t bytes) { engine_.copy(to, from, bytes); }
 
+  void expect_no_pauses() { engine_.expect_no_pauses(); }  // between steps
   void check(const Action& action) const { engine_.check(action); }
   // One model step of each rollout, as a batch. After an InputError, none has changed.
   void step(std::span<const RolloutStep> steps);

@@ -33,11 +33,9 @@ std::string json_line(const Json& json) {
 
 std::string summary_line(const Runtime& runtime, const Json& fields) {
   const DeviceInfo device = runtime.device();
-  Json json = {{"version", kVersion},
-               {"git_commit", kCommit},
-               {"device", device.id},
-               {"device_name", device.name},
-               {"dtype", device.dtype}};
+  Json json = {{"version", kVersion},   {"git_commit", kCommit},
+               {"device", device.id},   {"device_name", device.name},
+               {"dtype", device.dtype}, {"attention", device.attention}};
   json.update(fields);
   return json_line(json);
 }

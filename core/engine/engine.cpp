@@ -259,7 +259,9 @@ void Engine::run(Group& group, std::span<const StepRequest> requests,
     if (!group.outcomes.empty() && (i + 1) % chunk == 0)
       step.outputs[kOutcomeOutput] = {group.outcomes[i / chunk].data()};
   }
-  backend_->run(group.batch());
+  StepBatch batch = group.batch();
+  batch.next_step_follows = no_pauses_;
+  backend_->run(batch);
   for (size_t i = 0; decoder_ && i < count; ++i) {
     const size_t index = group.requests[i / chunk];
     decode(*requests[index].world, latent(i), requests[index].frames, results[index]);

@@ -63,6 +63,8 @@ class Engine {
   // Generates and commits one model step for each request; a world may appear once. Worlds with
   // like settings run as one batch. The frames are in place when it returns.
   std::vector<StepResult> step(std::span<const StepRequest> requests);
+  // From now on each step comes at once after the last. That changes no result.
+  void expect_no_pauses() { no_pauses_ = true; }
   // Appends given frames [actions.size(), frames a step, H, W, C] to a world's history. Those that
   // fit the window take one frame-causal pass. Any split into calls gives the same result, except
   // that a prefix ends with the first call. An encoder starts afresh after a generated step, and in
@@ -116,6 +118,7 @@ class Engine {
   std::list<std::shared_ptr<EncodedPicture>> pictures_;  // the one used last comes first
   std::shared_ptr<void> latents_;  // on the device, between the transformer and the decoder
   size_t latent_room_ = 0;         // in floats
+  bool no_pauses_ = false;
 };
 
 }  // namespace worldgen

@@ -57,6 +57,8 @@ struct StepBatch {
   bool guided = false;  // the sequences come in pairs; see SamplerStep
   // Or else they come in runs of this many, which share a state and see the same slots.
   int chunk = 1;
+  // No idle time follows, so work that no output needs may as well wait for the next run.
+  bool next_step_follows = false;
 
   size_t group_size() const { return guided ? 2 : 1; }
 };
@@ -86,10 +88,13 @@ struct MemoryUse {
 };
 
 struct DeviceInfo {
-  std::string id;           // "cpu", "cuda:0"
-  std::string name;         // the processor or card
-  std::string dtype;        // "fp32", "bf16", "fp8"
-  double weight_bytes = 4;  // of one weight, on average
+  std::string id;                  // "cpu", "cuda:0"
+  std::string name;                // the processor or card
+  std::string dtype;               // "fp32", "bf16", "fp8"
+  double weight_bytes = 4;         // of one weight, on average
+  std::string attention = "fp32";  // and of the KV caches
+
+  std::string formats() const { return attention == "fp8" ? dtype + ", fp8 attention" : dtype; }
 };
 
 // One network, compiled for one device. A sequence's bits depend neither on the batch around it nor

@@ -45,7 +45,7 @@ struct Dense {
 enum class NormKind {
   kRms,    // x / sqrt(mean(x²) + epsilon)
   kLayer,  // the same, after subtracting the mean
-  kNone,   // x
+  kNone,   // x; in an AdaLn, its scale must be ones and its shift zeros
 };
 
 // adaLN: norm(row) * scale + shift. Learned weights are already folded into the two vectors.

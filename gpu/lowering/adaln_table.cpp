@@ -24,12 +24,12 @@ int AdaLnTable::place_product(const Weights& weights, int vector_place) {
   return products_.back().place;
 }
 
-DevicePass AdaLnTable::upload(const Pass& pass) {
+DevicePass AdaLnTable::upload(const Pass& pass, int rows) {
   // The last tile of a GEMM may read past the end.
-  std::vector<float> table(static_cast<size_t>(network_.actions) * stride_ + kMaxTileWidth);
+  std::vector<float> table(static_cast<size_t>(rows) * stride_ + kMaxTileWidth);
   const Rows<const float> from{pass.adaln.data(), network_.adaln_width};
   const Rows<float> to{table.data(), stride_};
-  for (int action = 0; action < network_.actions; ++action) {
+  for (int action = 0; action < rows; ++action) {
     for (const auto& [offset, size, place] : vectors_) {
       std::copy_n(from.at(action, offset), size, to.at(action, place));
     }
@@ -37,15 +37,15 @@ DevicePass AdaLnTable::upload(const Pass& pass) {
   float* device = constants_.upload(table);
   for (const auto& [weights, vector_place, place] : products_) {
     launch_project_vectors(
-        stream_,
-        {weights, {device + vector_place, stride_}, {device + place, stride_}, network_.actions});
+        stream_, {weights, {device + vector_place, stride_}, {device + place, stride_}, rows});
   }
   return {&network_.program(pass.program),
           device,
           pass.step_size,
           pass.sample_weight,
           pass.noise_weight,
-          pass.noise_draw};
+          pass.noise_draw,
+          rows};
 }
 
 }  // namespace worldgen::gpu

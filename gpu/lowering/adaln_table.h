@@ -12,6 +12,7 @@ struct DevicePass {
   const float* adaln = nullptr;
   float step_size = 0, sample_weight = 1, noise_weight = 0;
   int noise_draw = 0;
+  int rows = 1;  // of `adaln`
 };
 
 // The device's form of Pass::adaln: each vector that a kernel reads, padded with zeros, and
@@ -24,9 +25,9 @@ class AdaLnTable {
   int place(int offset, int size);
   int place_product(const Weights& weights, int vector_place);
 
-  DevicePass upload(const Pass& pass);
+  DevicePass upload(const Pass& pass, int rows);
   AdaLnVector at(const DevicePass& pass, int place) const {
-    return {pass.adaln + place, network_.actions > 1 ? stride_ : 0};
+    return {pass.adaln + place, pass.rows > 1 ? stride_ : 0};
   }
 
  private:

@@ -149,21 +149,29 @@ Rows<const Bf16> Constants::stage(const Dense& dense) {
   return {rows.data, stride};
 }
 
-Weights Constants::pack_wide(const Dense& dense, bool fp8) {
-  Weights weights{.matrix = {nullptr, round_up(dense.outputs(), kFeatureGroup)},
-                  .panels = divide_up(dense.inputs(), kPanelColumns * (fp8 ? 2 : 1)),
+Weights Constants::pack_wide(const std::vector<const Dense*>& layers, bool fp8) {
+  const Dense& first = *layers.front();
+  const int count = static_cast<int>(layers.size());
+  Weights weights{.matrix = {nullptr, count * round_up(first.outputs(), kFeatureGroup)},
+                  .panels = divide_up(first.inputs(), kPanelColumns * (fp8 ? 2 : 1)),
                   .passing = true};
-  if (std::ranges::count(dense.bias, 0.0F) < dense.outputs())
-    weights.bias = upload_bias({&dense}, weights.matrix.rows);
-  if (dense.int4) return pack_int4({&dense}, weights);
-  const Rows<const Bf16> source = stage(dense);
+  if (count > 1 || std::ranges::count(first.bias, 0.0F) < first.outputs())
+    weights.bias = upload_bias(layers, weights.matrix.rows);
+  if (first.int4) return pack_int4(layers, weights);
+  Rows<const Bf16> source = stage(first);
   if (fp8) {
     float* longest = upload(std::vector<float>{1e-20F});  // zero would mean bf16
-    launch_measure_rows(stream_, {source, dense.outputs(), longest});
+    for (int layer = 0; layer < count; ++layer) {
+      if (layer > 0) source = stage(*layers[layer]);
+      launch_measure_rows(stream_, {source, first.outputs(), longest});
+    }
     stream_.copy(&weights.longest_row, longest, sizeof(float));
   }
   allocate_matrix(weights);
-  launch_pack_rows(stream_, {source, dense.outputs(), 0, 1, weights});
+  for (int layer = 0; layer < count; ++layer) {
+    if (count > 1) source = stage(*layers[layer]);
+    launch_pack_rows(stream_, {source, first.outputs(), layer, count, weights});
+  }
   return weights;
 }
 

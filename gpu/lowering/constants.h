@@ -36,8 +36,8 @@ class Constants {
   // inputs is padded as an image's pixel is.
   Weights pack(const std::vector<const Dense*>& layers, int channels = 0);
 
-  // One layer for the wide route. Its bias is null if it is all zeros.
-  Weights pack_wide(const Dense& dense, bool fp8);
+  // For the wide route, and for fp8. The bias is null if it is all zeros.
+  Weights pack_wide(const std::vector<const Dense*>& layers, bool fp8);
   void finish_packing() { staged_.reset(); }
 
   size_t bytes() const { return memory_.bytes(); }

@@ -149,7 +149,8 @@ void Lowering::lower(const PatchEmbed& op) {
                        constants_.upload(patch_places(shape, op.patch))});
   const std::optional<int> scale = choice().next_scale;
   emit(record::Gemm<record::ToTokens>{
-      {op.output, upload_addends(constants_, op, tokens), shape.pixels() / (op.patch * op.patch),
+      {write_as(op.output, Storage::kFloatRows), upload_addends(constants_, op, tokens),
+       shape.pixels() / (op.patch * op.patch),
        scale ? std::optional(next_norm(op.output, *scale)) : std::nullopt},
       constants_.pack({&op.dense}, shape.channels),
       patches});

@@ -18,20 +18,22 @@ bool has_bias(const Operation& operation) {
   return !all_are(dense_layers(operation).front()->bias, 0);
 }
 
+bool has_plain_head_norms(const Attention& layer) {
+  const auto is_plain = [](const HeadNorm& norm) {
+    return norm.kind == NormKind::kRms && all_are(norm.weight, 1) && all_are(norm.bias, 0);
+  };
+  return !layer.norm_across_heads && is_plain(layer.query_norm) && is_plain(layer.key_norm);
+}
+
 class Chooser {
  public:
   Chooser(const Network& network, Precision precision, int shared_bytes)
-      : network_(network), fp8_(precision == Precision::kFp8), shared_bytes_(shared_bytes) {}
+      : network_(network), precision_(precision), shared_bytes_(shared_bytes) {}
 
   std::vector<KernelChoice> choose_all() && {
     for (const Operation& operation : network_.operations) {
       if (starts_program(network_, choices_.size())) writer_.reset();
-      const KernelChoice choice =
-          input_norm(operation) != nullptr ? choose_normed(operation)
-          : std::holds_alternative<ResidualLinear>(operation)
-              ? choose_residual(operation)
-              : KernelChoice{std::holds_alternative<PatchEmbed>(operation) ? Route::kFused
-                                                                           : Route::kGeneral};
+      const KernelChoice choice = choose(operation);
       if (input_norm(operation) == nullptr && choice.route == Route::kFused) {
         writer_ = choices_.size();
       } else if (writer_ && written_buffer(operation) == residual()) {
@@ -45,10 +47,30 @@ class Chooser {
  private:
   BufferId residual() const { return written_buffer(network_.operations[writer_.value()]); }
 
+  KernelChoice choose(const Operation& operation) {
+    if (input_norm(operation) != nullptr) return choose_normed(operation);
+    if (std::holds_alternative<ResidualLinear>(operation)) return choose_residual(operation);
+    if (std::holds_alternative<PatchEmbed>(operation)) return {Route::kFused};
+    const auto* attend = std::get_if<Attend>(&operation);
+    return {.fp8_output = attend != nullptr && fp8_throughout() &&
+                          (has_fp8_cache(network_, attend->layer, precision_) ||
+                           network_.layer(attend->layer).over_time) &&
+                          feeds_only_next_layer(attend->output)};
+  }
+
+  bool fp8_throughout() const { return precision_.fp8_linear && precision_.fp8_attention; }
+
+  // Those that a file may hold in int4, and that work on tokens.
+  bool is_block_layer(const Operation& operation) const {
+    const BufferShape& input = network_.buffer(input_buffer(operation));
+    return !dense_layers(operation).front()->name.empty() && input.rows() > 1 &&
+           input.channels <= kWidestNorm;
+  }
+
   KernelChoice choose_residual(const Operation& operation) const {
-    // The hidden values arrive as the layer before wrote them.
-    if (!choices_.empty() && choices_.back().fp8 &&
-        std::holds_alternative<GatedLinear>(network_.operations[choices_.size() - 1])) {
+    if ((!choices_.empty() && choices_.back().fp8_output) ||
+        (fp8_throughout() && is_block_layer(operation) &&
+         network_.buffer(written_buffer(operation)).channels <= kWidestNorm)) {
       return {Route::kWide, true};
     }
     const bool large = network_.buffer(written_buffer(operation)).channels >= kLargeWidth;
@@ -57,7 +79,9 @@ class Chooser {
 
   KernelChoice choose_normed(const Operation& operation) {
     const bool wide = may_be_wide(operation) && has_wide_kernel(operation);
-    if (wide && fp8_ && has_fp8_kernel(operation)) return {Route::kWide, true};
+    if (wide && precision_.fp8_linear && has_fp8_kernel(operation))
+      return {Route::kWide, true, std::holds_alternative<GatedLinear>(operation)};
+    if (fp8_throughout() && is_block_layer(operation)) return {Route::kGeneral, true};
     const bool large = network_.buffer(input_buffer(operation)).channels >= kLargeWidth;
     const bool fuses = can_fuse_norm(operation);
     if (wide && (large || !fuses || !has_fused_kernel(operation))) return {Route::kWide};
@@ -129,26 +153,30 @@ class Chooser {
     return linear->activation == Activation::kGelu && linear->value.empty() && has_bias(operation);
   }
 
-  // An MLP's hidden values have a known bound only without an addend. They are then in fp8 alone,
-  // so the layer after it must be their only reader.
+  // An MLP's hidden values are then in fp8 too. Their bound is certain only without an addend.
   bool has_fp8_kernel(const Operation& operation) const {
     const auto* linear = std::get_if<GatedLinear>(&operation);
-    if (linear == nullptr || !has_fast_norm(network_, operation))
-      return has_fast_norm(network_, operation);
+    return has_fast_norm(network_, operation) &&
+           (linear == nullptr ||
+            (!linear->gate.empty() && network_.buffer(linear->output).rows() > 1 &&
+             (!linear->addend || (fp8_throughout() && is_block_layer(operation))) &&
+             feeds_only_next_layer(linear->output)));
+  }
+
+  bool feeds_only_next_layer(BufferId output) const {
     const std::span later = std::span(network_.operations).subspan(choices_.size() + 1);
-    if (linear->gate.empty() || linear->addend || network_.buffer(linear->output).rows() == 1 ||
-        later.empty() || !std::holds_alternative<ResidualLinear>(later[0]) ||
-        input_buffer(later[0]) != linear->output || !can_split(later[0])) {
+    if (later.empty() || !std::holds_alternative<ResidualLinear>(later[0]) ||
+        input_buffer(later[0]) != output || !can_split(later[0])) {
       return false;
     }
     const auto next_use = std::ranges::find_if(later.subspan(1), [&](const Operation& other) {
-      return std::ranges::count(used_buffers(other), linear->output) > 0;
+      return std::ranges::count(used_buffers(other), output) > 0;
     });
-    return next_use == later.end() || input_buffer(*next_use) != linear->output;
+    return next_use == later.end() || input_buffer(*next_use) != output;
   }
 
   const Network& network_;
-  bool fp8_;
+  Precision precision_;
   int shared_bytes_;
   std::vector<KernelChoice> choices_;
   std::optional<size_t> writer_;  // the fused operation whose residual is still as it wrote it
@@ -188,11 +216,51 @@ bool starts_program(const Network& network, size_t operation) {
   return std::ranges::count(network.programs, operation, &Program::first) > 0;
 }
 
-bool has_plain_head_norms(const Attention& layer) {
-  const auto is_plain = [](const HeadNorm& norm) {
-    return norm.kind == NormKind::kRms && all_are(norm.weight, 1) && all_are(norm.bias, 0);
-  };
-  return !layer.norm_across_heads && is_plain(layer.query_norm) && is_plain(layer.key_norm);
+bool is_bf16_residual(const Network& network, const std::vector<KernelChoice>& choices,
+                      BufferId buffer) {
+  const BufferShape& shape = network.buffer(buffer);
+  if (shape.full_precision || shape.channels % kPanelColumns != 0 || network.actions > 1)
+    return false;
+  bool is_residual = false;
+  for (size_t index = 0; index < choices.size(); ++index) {
+    const Operation& operation = network.operations[index];
+    if (input_buffer(operation) == buffer && choices[index].fused_norm) return false;
+    if (!std::holds_alternative<ResidualLinear>(operation) || written_buffer(operation) != buffer)
+      continue;
+    if (choices[index].route != Route::kWide) return false;
+    is_residual = true;
+  }
+  return is_residual;
+}
+
+bool has_wide_attention(const Network& network, int index) {
+  constexpr float kBoundedLogit = 40;
+  const Attention& layer = network.layer(index);
+  // A normed head is no longer than the root of its size.
+  return layer.head_size == kPanelColumns && layer.tokens % kWideChunkKeys == 0 &&
+         layer.slopes.empty() && !layer.over_time && has_plain_head_norms(layer) &&
+         network.has_absolute_rope() &&
+         layer.logit_scale * static_cast<float>(layer.head_size) <= kBoundedLogit;
+}
+
+bool has_fp8_cache(const Network& network, int index, Precision precision) {
+  const Attention& layer = network.layer(index);
+  const int size = layer.head_size;
+  return precision.fp8_attention && (size == 32 || size == 64 || size == kLongHead) &&
+         !layer.over_time && layer.slopes.empty() && network.can_rotate_keys_once();
+}
+
+bool has_spare_slots(const Network& network) {
+  for (int index = 0; index < std::ssize(network.layers); ++index) {
+    if (!has_wide_attention(network, index) || network.ring_of(index).sinks > 0) return false;
+  }
+  return !network.layers.empty() && network.tensors.empty() && network.actions == 1;
+}
+
+int ring_tokens(const Network& network, int index, Precision precision) {
+  const int slots = network.ring_of(index).slots() + (has_spare_slots(network) ? 1 : 0);
+  return round_up(slots * network.layer(index).tokens,
+                  has_fp8_cache(network, index, precision) ? kWideChunkKeys : 1);
 }
 
 bool has_long_heads(const Attention& layer) {
@@ -205,10 +273,19 @@ bool has_long_heads(const Attention& layer) {
 }
 
 void check_precision(const Network& network, Precision precision) {
-  if (precision != Precision::kFp8) return;
+  bool has_cache = false;
+  for (int index = 0; index < std::ssize(network.layers); ++index)
+    has_cache = has_cache || has_fp8_cache(network, index, precision);
+  if (precision.fp8_attention && !has_cache) {
+    throw InputError(
+        "--attention fp8 needs heads of 32, 64 or 128, no ALiBi, and a RoPE that turns keys only "
+        "once; this model has only bf16");
+  }
+  if (!precision.fp8_linear) return;
   if (std::ranges::none_of(choose_kernels(network, precision), &KernelChoice::fp8)) {
     throw InputError(
-        "--dtype fp8 is for large models such as Waypoint and Wan; this one has only bf16");
+        "--dtype fp8 alone is for large models such as Waypoint and Wan; this one has only bf16, "
+        "unless it takes --attention fp8 as well");
   }
   for (const Operation& operation : network.operations) {
     if (std::ranges::any_of(dense_layers(operation),
@@ -222,8 +299,11 @@ MemoryUse footprint_of(const Network& network, Precision precision) {
   MemoryUse use{.weights = weight_totals(network, precision).bytes};
   for (int layer = 0; layer < std::ssize(network.layers); ++layer) {
     const RingShape ring = network.ring_of(layer);
-    use.caches += sizeof(Bf16) * (2 * ring.slots() + (ring.sinks_follow ? ring.sinks : 0)) *
-                  network.layer(layer).slot_size();
+    const size_t element = has_fp8_cache(network, layer, precision) ? 1 : sizeof(Bf16);
+    use.caches +=
+        2 * element * ring_tokens(network, layer, precision) * network.layer(layer).kv_width();
+    if (ring.sinks_follow)
+      use.caches += sizeof(Bf16) * ring.sinks * network.layer(layer).slot_size();
   }
   for (const StateTensor& tensor : network.tensors) {
     use.caches +=

@@ -20,7 +20,23 @@ int split_count(const Weights& weights, int rows) {
   return splits;
 }
 
+// A ring in fp8 is written through one slot in bf16: keys, values, and then layer 0's values, which
+// later layers may mix in.
+LayerView staged_view(LayerView layer, bool is_first) {
+  layer.ring_tokens = layer.tokens;
+  layer.keys = layer.stored_keys = 0;
+  layer.values = (is_first ? 2 : 1) * layer.at(layer.heads, 0);
+  layer.sink_tokens = 0;
+  return layer;
+}
+
 }  // namespace
+
+record::WideOperand Lowering::fp8_rows(Use use, BufferId like) {
+  const BufferShape shape = workspace_.shape(like);
+  return {scratch(use, shape.rows(), divide_up(shape.channels, 2), Storage::kPanels),
+          scratch(Use::kLengths, shape.rows(), 1, Storage::kFloats)};
+}
 
 record::NextNorm Lowering::next_norm(BufferId residual, int scale) {
   const BufferShape shape = workspace_.shape(residual);
@@ -32,8 +48,8 @@ record::NextNorm Lowering::next_norm(BufferId residual, int scale) {
 
 Weights Lowering::pack_layers() {
   const std::vector<const Dense*> layers = dense_layers(network_.operations[index_]);
-  return choice().route == Route::kWide ? constants_.pack_wide(*layers.front(), choice().fp8)
-                                        : constants_.pack(layers);
+  return choice().route == Route::kWide || choice().fp8 ? constants_.pack_wide(layers, choice().fp8)
+                                                        : constants_.pack(layers);
 }
 
 // Emits the norm's own kernel, if it needs one.
@@ -54,14 +70,16 @@ record::GemmOperand Lowering::normed_input(const Weights& weights) {
         norm.kind == NormKind::kLayer ? std::optional(table_.place_product(unbiased, norm.scale))
                                       : std::nullopt};
   }
+  if (norm.kind == NormKind::kNone && !norm.silu && choice().route == Route::kWide &&
+      !choice().fp8 && workspace_.storage(input) == Storage::kPanels) {
+    return record::WideOperand{input};
+  }
   const record::WideOperand normed =
-      choice().fp8 ? record::WideOperand{scratch(Use::kFp8Normed, rows, divide_up(features, 2),
-                                                 Storage::kPanels),
-                                         scratch(Use::kLengths, rows, 1, Storage::kFloats)}
+      choice().fp8 ? fp8_rows(Use::kFp8Normed, input)
                    : record::WideOperand{scratch(Use::kNormed, rows, features, Storage::kPanels)};
   emit(record::Norm{input, std::exchange(pending_, {}), norm, normed,
                     !has_fast_norm(network_, operation)});
-  if (choice().route == Route::kWide) return normed;
+  if (choice().route == Route::kWide || choice().fp8) return normed;
   return normed.panels;
 }
 
@@ -79,10 +97,20 @@ BufferId Lowering::project_to_floats(const Weights& weights) {
 }
 
 void Lowering::lower(const ProjectQkv& op) {
-  const Weights weights = pack_layers();
+  const LayerView& layer = states_.layer(op.layer);
   // Without queries that buffer only tells the rows.
-  const record::ToHeads heads{op.has_queries() ? write_as(op.output, Storage::kPanels) : op.input,
-                              states_.layer(op.layer), states_.layer(0), op.value_mix};
+  const BufferId queries = op.has_queries() ? write_as(op.output, Storage::kPanels) : op.input;
+  if (!layer.fp8 || !op.has_keys())
+    return emit_projection(op, {queries, layer, states_.layer(0), op.value_mix, {}});
+  const BufferId staged =
+      scratch(Use::kStaged, 1, 3 * layer.tokens * layer.width(), Storage::kImage);
+  const LayerView view = staged_view(layer, op.layer == 0);
+  emit_projection(op, {queries, view, staged_view(states_.layer(0), true), op.value_mix, staged});
+  emit(record::Fp8Slot{staged, view, layer});
+}
+
+void Lowering::emit_projection(const ProjectQkv& op, const record::ToHeads& heads) {
+  const Weights weights = pack_layers();
   if (choice().route == Route::kGeneral)
     return emit(record::AnyHeads{heads, project_to_floats(weights), &op});
   if (!has_long_heads(network_.layer(op.layer))) return emit_normed_gemm(weights, heads);
@@ -102,11 +130,9 @@ void Lowering::lower(const GatedLinear& op) {
   if (choice().route == Route::kGeneral) {
     emit(record::AnyActivation{project_to_floats(weights), op.output, &op, addend});
   } else if (choice().fp8) {
-    const BufferShape shape = workspace_.shape(op.output);
-    fp8_hidden_ = {
-        scratch(Use::kFp8Hidden, shape.rows(), divide_up(shape.channels, 2), Storage::kPanels),
-        scratch(Use::kLengths, shape.rows(), 1, Storage::kFloats), weights.longest_row};
-    emit_normed_gemm(weights, record::ToHidden{fp8_hidden_.panels, false, gelu});
+    fp8_output_ = fp8_rows(Use::kFp8Hidden, op.output);
+    fp8_output_.bound = weights.longest_row;
+    emit_normed_gemm(weights, record::ToHidden{fp8_output_.panels, false, gelu, addend});
   } else if (op.gate.empty() || wide_floats) {
     emit_normed_gemm(weights,
                      record::ToFloats{write_as(op.output, Storage::kFloatRows), !op.gate.empty()});
@@ -114,6 +140,15 @@ void Lowering::lower(const GatedLinear& op) {
     emit_normed_gemm(weights, record::ToHidden{write_as(op.output, Storage::kPanels),
                                                !op.value.empty(), gelu, addend});
   }
+}
+
+record::WideOperand Lowering::residual_input(const ResidualLinear& op) {
+  if (index_ > 0 && choices_[index_ - 1].fp8_output) return fp8_output_;
+  const BufferId input = read_as(op.input, Storage::kPanels);
+  if (!choice().fp8) return {input};
+  const record::WideOperand rounded = fp8_rows(Use::kFp8Normed, input);
+  emit(record::Norm{input, {}, AdaLn{NormKind::kNone}, rounded});
+  return rounded;
 }
 
 void Lowering::lower(const ResidualLinear& op) {
@@ -127,8 +162,9 @@ void Lowering::lower(const ResidualLinear& op) {
         weights,
         read_as(op.input, Storage::kPanels)});
   }
-  record::WideOperand input =
-      choice().fp8 ? fp8_hidden_ : record::WideOperand{read_as(op.input, Storage::kPanels)};
+  record::WideOperand input = residual_input(op);
+  if (workspace_.storage(op.output) == Storage::kPanels)
+    return emit(record::Gemm<record::ToBf16Residual>{{op.output, gate}, weights, input});
   input.splits = split_count(weights, shape.rows());
   const BufferId sums = scratch(Use::kSums, input.splits * shape.rows(),
                                 round_up(shape.channels, kPanelColumns), Storage::kImage);

@@ -27,7 +27,7 @@ void print(std::string_view title, const KernelChoice& choice, const std::vector
 
 }  // namespace
 
-Lowering::Lowering(const Network& network, Precision precision, Stream& stream,
+Lowering::Lowering(const Network& network, const std::vector<KernelChoice>& choices, Stream& stream,
                    Constants& constants, Workspace& workspace, const States& states,
                    AdaLnTable& table)
     : network_(network),
@@ -36,7 +36,7 @@ Lowering::Lowering(const Network& network, Precision precision, Stream& stream,
       workspace_(workspace),
       states_(states),
       table_(table),
-      choices_(choose_kernels(network, precision, stream.limits().shared_bytes)) {}
+      choices_(choices) {}
 
 LoweredNetwork Lowering::lower_all() && {
   const bool prints = std::getenv("WORLDGEN_PRINT_KERNELS") != nullptr;
@@ -137,26 +137,21 @@ void Lowering::lower(const Attend& op) {
   constexpr int kKeysWorthCutting = 2048;
   const Attention& layer = network_.layer(op.layer);
   const LayerView& view = states_.layer(op.layer);
-  const BufferId queries = read_as(op.input, Storage::kPanels),
-                 output = write_as(op.output, Storage::kPanels);
-  if (layer.over_time) return emit(record::Attention{queries, output, view, Kernel::kOverTime});
-  if (layer.head_size == kLongHead && layer.slopes.empty()) {
-    if (!stream_.limits().hopper || view.ring_tokens < kLongChunkKeys) {
-      return emit(record::Attention{queries, output, view, Kernel::kPanels});
-    }
-    record::LongAttention attention{queries, output, view, {}};
-    if (view.ring_tokens >= kKeysWorthCutting) {
-      attention.partials = scratch(Use::kPartials, kPartialRows, kPartialFloats, Storage::kFloats);
-    }
-    return emit(attention);
-  }
-  // A normed head is no longer than the root of its size.
-  const bool wide = stream_.limits().hopper && layer.head_size == kPanelColumns &&
-                    layer.tokens % kWideChunkKeys == 0 &&
-                    layer.tokens == workspace_.shape(queries).rows() && layer.slopes.empty() &&
-                    has_plain_head_norms(layer) && network_.has_absolute_rope() &&
-                    layer.logit_scale * static_cast<float>(layer.head_size) <= kBoundedLogit;
-  emit(record::Attention{queries, output, view, wide ? Kernel::kWide : Kernel::kUsual});
+  const Kernel kernel = view.fp8                                               ? Kernel::kFp8
+                        : layer.over_time                                      ? Kernel::kOverTime
+                        : layer.head_size == kLongHead && layer.slopes.empty() ? Kernel::kLong
+                        : has_wide_attention(network_, op.layer)               ? Kernel::kWide
+                                                                               : Kernel::kUsual;
+  // A mean of values in e4m3 needs no scale.
+  if (choice().fp8_output)
+    fp8_output_ = {fp8_rows(Use::kFp8Hidden, op.output).panels, {}, kLargestFp8};
+  record::Attention attention{
+      read_as(op.input, Storage::kPanels),
+      choice().fp8_output ? fp8_output_.panels : write_as(op.output, Storage::kPanels), view,
+      kernel, choice().fp8_output};
+  if (kernel == Kernel::kLong && stream_.limits().hopper && view.ring_tokens >= kKeysWorthCutting)
+    attention.partials = scratch(Use::kPartials, kPartialRows, kPartialFloats, Storage::kFloats);
+  emit(attention);
 }
 
 void Lowering::lower(const SelfAttend& op) {
@@ -201,7 +196,8 @@ void Lowering::lower(const PickToken& op) {
 
 void Lowering::lower(const Elementwise& op) {
   if (op.function == Function::kZero && op.input == op.output &&
-      workspace_.storage(op.output) == Storage::kFloatRows) {
+      (workspace_.storage(op.output) == Storage::kFloatRows ||
+       workspace_.storage(op.output) == Storage::kPanels)) {
     return emit(record::Clear{op.output});
   }
   emit(record::Map{op});

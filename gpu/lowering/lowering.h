@@ -25,8 +25,8 @@ struct LoweredNetwork {
 
 class Lowering {
  public:
-  Lowering(const Network& network, Precision precision, Stream& stream, Constants& constants,
-           Workspace& workspace, const States& states, AdaLnTable& table);
+  Lowering(const Network& network, const std::vector<KernelChoice>& choices, Stream& stream,
+           Constants& constants, Workspace& workspace, const States& states, AdaLnTable& table);
 
   // With WORLDGEN_PRINT_KERNELS set, it lists the records on standard error.
   LoweredNetwork lower_all() &&;
@@ -42,7 +42,8 @@ class Lowering {
     kLengths,
     kSums,
     kProjected,
-    kPartials
+    kPartials,
+    kStaged
   };
 
   // lowering.cpp
@@ -70,7 +71,10 @@ class Lowering {
   template <typename Epilogue>
   void emit_normed_gemm(const Weights& weights, const Epilogue& epilogue);
   record::GemmOperand normed_input(const Weights& weights);
+  record::WideOperand fp8_rows(Use use, BufferId like);
+  record::WideOperand residual_input(const ResidualLinear& op);
   Weights pack_layers();
+  void emit_projection(const ProjectQkv& op, const record::ToHeads& heads);
   BufferId project_to_floats(const Weights& weights);
   void lower(const ProjectQkv& op);
   void lower(const GatedLinear& op);
@@ -91,14 +95,14 @@ class Lowering {
   Workspace& workspace_;
   const States& states_;
   AdaLnTable& table_;
-  std::vector<KernelChoice> choices_;
+  const std::vector<KernelChoice>& choices_;
 
   LoweredNetwork lowered_;
   size_t index_ = 0;                 // of the operation in hand
   std::vector<Record> conversions_;  // of its outputs
   std::map<std::tuple<Use, int, int, Storage>, BufferId> scratch_;
   std::optional<record::Pending> pending_;
-  record::WideOperand fp8_hidden_ = {};  // what the last GatedLinear in fp8 wrote
+  record::WideOperand fp8_output_ = {};  // see KernelChoice
   std::shared_ptr<CudnnFilter::Library> cudnn_;
 };
 

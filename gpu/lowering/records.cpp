@@ -30,6 +30,11 @@ class Launcher : LaunchContext {
                         {workspace.image(r.sums), std::get<WideOperand>(r.input).splits});
   }
 
+  void operator()(const Gemm<ToBf16Residual>& r) const {
+    launch_residual(stream, r.weights, wide(r.input),
+                    Bf16ResidualOutput{workspace.panels(r.residual), vector(r.gate).data});
+  }
+
   void operator()(const Gemm<ToHeads>& r) const {
     if (is_fused(r.input)) return launch_qkv(stream, r.weights, fused(r.input), heads(r).heads);
     launch_wide_qkv(stream, r.weights, wide(r.input), heads(r));
@@ -75,6 +80,10 @@ class Launcher : LaunchContext {
                                       r.operation->has_keys()});
   }
 
+  void operator()(const record::Fp8Slot& r) const {
+    launch_store_fp8_slot(stream, {workspace.image(r.staged), r.from, r.to, batch});
+  }
+
   void operator()(const AnyActivation& r) const {
     const GatedLinear& op = *r.operation;
     launch_finish_gated(stream,
@@ -85,15 +94,18 @@ class Launcher : LaunchContext {
   void operator()(const Norm& r) const {
     const AdaLn norm = r.norm.value_or(AdaLn{});
     const Panels normed = r.norm ? workspace.panels(r.output.panels) : Panels{};
-    const AdaLnVector scale = r.norm ? vector(norm.scale) : AdaLnVector{},
-                      shift = r.norm ? vector(norm.shift) : AdaLnVector{};
     const bool divides = norm.kind != NormKind::kNone;
+    const bool modulates = r.norm && (divides || r.general);
+    const AdaLnVector scale = modulates ? vector(norm.scale) : AdaLnVector{},
+                      shift = modulates ? vector(norm.shift) : AdaLnVector{};
     if (r.general) {
       return launch_norm_any_rows(
           stream, {workspace.view(r.input), rows_of(r.input), normed, divides,
                    norm.kind == NormKind::kLayer, norm.silu, norm.epsilon, scale, shift});
     }
-    launch_norm_rows(stream, {floats(r.input), workspace.shape(r.input).channels, rows_of(r.input),
+    const bool in_bf16 = workspace.storage(r.input) == Storage::kPanels;
+    launch_norm_rows(stream, {floats(r.input), in_bf16 ? workspace.panels(r.input) : Panels{},
+                              workspace.shape(r.input).channels, rows_of(r.input),
                               r.pending ? PartialSums{workspace.image(r.pending->sums),
                                                       r.pending->splits, r.pending->bias}
                                         : PartialSums{},
@@ -103,13 +115,17 @@ class Launcher : LaunchContext {
   }
 
   void operator()(const record::Attention& r) const {
-    constexpr std::array kLaunches = {launch_attention, launch_wide_attention,
-                                      launch_panel_attention, launch_time_attention};
-    kLaunches.at(static_cast<size_t>(r.kernel))(stream, attention(r));
-  }
-
-  void operator()(const record::LongAttention& r) const {
-    launch_long_attention(stream, {attention(r), chunk, floats(r.partials).data});
+    constexpr std::array kLaunches = {launch_attention, launch_wide_attention, launch_fp8_attention,
+                                      launch_time_attention};
+    const AttentionJob job{workspace.panels(r.queries),
+                           workspace.panels(r.output),
+                           r.layer,
+                           rows_of(r.queries),
+                           chunk,
+                           r.fp8_output};
+    if (r.kernel == record::Attention::Kernel::kLong)
+      return launch_long_attention(stream, {job, floats(r.partials).data});
+    kLaunches.at(static_cast<size_t>(r.kernel))(stream, job);
   }
 
   void operator()(const record::SelfAttention& r) const {
@@ -146,7 +162,11 @@ class Launcher : LaunchContext {
   }
 
   void operator()(const Clear& r) const {
-    launch_clear_rows(stream, {floats(r.buffer), rows_of(r.buffer).rows()});
+    Rows<float> words = floats(r.buffer);
+    const bool in_bf16 = workspace.storage(r.buffer) == Storage::kPanels;
+    if (in_bf16) words.stride /= 2;
+    launch_clear_rows(
+        stream, {words, in_bf16 ? workspace.panels(r.buffer).rows : rows_of(r.buffer).rows()});
   }
 
   void operator()(const Sampler& r) const {
@@ -258,17 +278,13 @@ class Launcher : LaunchContext {
             of_sequence(r.history, sequence)};
   }
 
-  template <typename AnyAttention>
-  AttentionJob attention(const AnyAttention& r) const {
-    return {workspace.panels(r.queries), workspace.panels(r.output), r.layer, rows_of(r.queries)};
-  }
-
   NormAhead ahead(const NextNorm& next) const {
     return {vector(next.scale), workspace.panels(next.scaled), floats(next.sums)};
   }
 
   MixedQkvOutput heads(const ToHeads& r) const {
-    return {{workspace.panels(r.queries), r.layer, rows_of(r.queries)},
+    return {{workspace.panels(r.queries), r.layer, rows_of(r.queries),
+             r.staged ? workspace.image(*r.staged) : Rows<Bf16>{}},
             r.value_mix,
             r.first_layer.values,
             r.first_layer.ring,
@@ -298,7 +314,7 @@ class Launcher : LaunchContext {
     const int rows = rows_of(input.panels).rows();
     // With more rows, arithmetic is the limit and memory has time to spare.
     return {workspace.panels(input.panels), rows,
-            rows <= kMaxTileRows ? input.next_weights : Lookahead{}, floats(input.lengths),
+            rows <= 2 * kMaxTileRows ? input.next_weights : Lookahead{}, floats(input.lengths),
             input.bound};
   }
 };

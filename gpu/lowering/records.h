@@ -66,11 +66,18 @@ struct ToPartialSums {
   BufferId sums;
 };
 
+struct ToBf16Residual {
+  static constexpr std::string_view kName = "gemm: bf16 residual";
+  BufferId residual;
+  int gate;
+};
+
 struct ToHeads {
   static constexpr std::string_view kName = "gemm: heads";
   BufferId queries;
   LayerView layer, first_layer;
   float value_mix;
+  std::optional<BufferId> staged;  // see QkvOutput
 };
 
 struct ToHidden {
@@ -103,6 +110,12 @@ struct LongHeads : AnyHeads {
   const float* bias;
 };
 
+struct Fp8Slot {
+  static constexpr std::string_view kName = "store_fp8_slot";
+  BufferId staged;
+  LayerView from, to;
+};
+
 struct AnyActivation {
   static constexpr std::string_view kName = "finish_gated";
   BufferId projected, output;
@@ -130,14 +143,9 @@ struct Attention {
   static constexpr std::string_view kName = "attention";
   BufferId queries, output;
   LayerView layer;
-  enum class Kernel { kUsual, kWide, kPanels, kOverTime } kernel;
-};
-
-struct LongAttention {
-  static constexpr std::string_view kName = "long_attention";
-  BufferId queries, output;
-  LayerView layer;
-  std::optional<BufferId> partials;
+  enum class Kernel { kUsual, kWide, kFp8, kOverTime, kLong } kernel;
+  bool fp8_output;
+  std::optional<BufferId> partials = {};  // see LongAttention
 };
 
 struct SelfAttention {
@@ -174,7 +182,7 @@ struct Map {
 
 struct Clear {
   static constexpr std::string_view kName = "clear";
-  BufferId buffer;  // in Storage::kFloatRows
+  BufferId buffer;  // in Storage::kFloatRows or kPanels
 };
 
 struct Sampler {
@@ -255,15 +263,17 @@ struct Policy {
 
 namespace worldgen::gpu {
 
-using Record = std::variant<
-    record::Gemm<record::ToTokens>, record::Gemm<record::ToResidual>,
-    record::Gemm<record::ToPartialSums>, record::Gemm<record::ToHeads>,
-    record::Gemm<record::ToHidden>, record::Gemm<record::ToFloats>, record::Gemm<record::ToPatches>,
-    record::AnyHeads, record::LongHeads, record::AnyActivation, record::Norm, record::Attention,
-    record::LongAttention, record::SelfAttention, record::Retention, record::MoveKeys,
-    record::MoveSinks, record::Map, record::Clear, record::Sampler, record::Regroup,
-    record::TileConvolution, record::CudnnConvolution, record::Arrange, record::PassFirstFrame,
-    record::NormPixels, record::WindowConvolution, record::Resize, record::Policy>;
+using Record =
+    std::variant<record::Gemm<record::ToTokens>, record::Gemm<record::ToResidual>,
+                 record::Gemm<record::ToPartialSums>, record::Gemm<record::ToBf16Residual>,
+                 record::Gemm<record::ToHeads>, record::Gemm<record::ToHidden>,
+                 record::Gemm<record::ToFloats>, record::Gemm<record::ToPatches>, record::AnyHeads,
+                 record::LongHeads, record::AnyActivation, record::Norm, record::Attention,
+                 record::Fp8Slot, record::SelfAttention, record::Retention, record::MoveKeys,
+                 record::MoveSinks, record::Map, record::Clear, record::Sampler, record::Regroup,
+                 record::TileConvolution, record::CudnnConvolution, record::Arrange,
+                 record::PassFirstFrame, record::NormPixels, record::WindowConvolution,
+                 record::Resize, record::Policy>;
 
 // What changes from one launch of a record to the next.
 struct LaunchContext {

@@ -26,9 +26,14 @@ void for_each_run(const LayerView& layer, int slot, const Visit& visit) {
   }
 }
 
-// The same memory, as a ring of this many tokens whose heads each lie in one piece.
-LayerView in_pieces(LayerView layer, int ring_tokens) {
-  layer.ring_tokens = ring_tokens;
+LayerView sinks_of(LayerView layer) {
+  layer.ring_tokens = layer.sink_tokens;
+  layer.fp8 = false;
+  return layer;
+}
+
+// The same memory, as a ring whose heads each lie in one piece.
+LayerView in_pieces(LayerView layer) {
   if (layer.head_size == kLongHead)
     std::tie(layer.heads, layer.head_size) = std::pair(2 * layer.heads, kPanelColumns);
   return layer;
@@ -48,7 +53,7 @@ size_t padded_index(const StateTensor& tensor, size_t index) {
 
 }  // namespace
 
-States::States(const Network& network, Stream& stream, Constants& constants)
+States::States(const Network& network, Precision precision, Stream& stream, Constants& constants)
     : network_(network), stream_(stream) {
   for (int index = 0; index < std::ssize(network.layers); ++index) {
     const Attention& layer = network.layer(index);
@@ -60,7 +65,7 @@ States::States(const Network& network, Stream& stream, Constants& constants)
     };
     LayerView view{.ring = layer.ring,
                    .tokens = layer.tokens,
-                   .ring_tokens = network.ring_of(index).slots() * layer.tokens,
+                   .ring_tokens = ring_tokens(network, index, precision),
                    .heads = layer.kv_heads(),
                    .head_size = layer.head_size,
                    .query_group = layer.query_group,
@@ -69,11 +74,12 @@ States::States(const Network& network, Stream& stream, Constants& constants)
                    .norm_first = layer.norm_first,
                    .logit_scale = layer.logit_scale,
                    .slopes = layer.slopes.empty() ? nullptr : constants.upload(layer.slopes),
-                   .norm_across_heads = layer.norm_across_heads};
-    view.keys = reserve(view.at(view.heads, 0));
-    view.values = reserve(view.at(view.heads, 0));
-    view.stored_keys =
-        key_form() == KeyForm::kRotated ? view.keys : reserve(view.at(view.heads, 0));
+                   .norm_across_heads = layer.norm_across_heads,
+                   .fp8 = has_fp8_cache(network, index, precision)};
+    const size_t elements = view.at(view.heads, 0) / (view.fp8 ? 2 : 1);
+    view.keys = reserve(elements);
+    view.values = reserve(elements);
+    view.stored_keys = key_form() == KeyForm::kRotated ? view.keys : reserve(elements);
     if (const RingShape ring = network.ring_of(index); ring.sinks_follow) {
       view.sink_tokens = ring.sinks * layer.tokens;
       view.sink_keys = reserve(ring.sinks * layer.slot_size());
@@ -121,6 +127,9 @@ StateId States::create() {
     memory_.push_back(
         allocate_device(std::max<size_t>(bytes_each(), 1)));  // null would mean padding
     unused_.reserve(memory_.size());                          // so that destroy() cannot fail
+    // Attention reads whole chunks of a ring in fp8, so its values must never be NaN.
+    if (std::ranges::any_of(layers_, &LayerView::fp8))
+      stream_.clear(memory_.back().get(), bytes_each());
     return static_cast<StateId>(memory_.size()) - 1;
   }
   const StateId state = unused_.back();
@@ -128,7 +137,10 @@ StateId States::create() {
   return state;
 }
 
-void States::read_ring(const Bf16* ring, const LayerView& view, int slot, std::span<float> out) {
+void States::read_ring(Bf16* ring, const LayerView& layer, Part part, int slot,
+                       std::span<float> out) {
+  if (layer.fp8) return Fp8Slot(stream_, ring, layer, part, slot).read(out);
+  const LayerView view = in_pieces(layer);
   const size_t head_bytes = view.at(0, view.tokens) * sizeof(Bf16);
   stream_.copy_rows(staged_.data(), head_bytes, ring + view.at(0, slot * view.tokens),
                     view.at(1, 0) * sizeof(Bf16), head_bytes, static_cast<size_t>(view.heads));
@@ -138,8 +150,10 @@ void States::read_ring(const Bf16* ring, const LayerView& view, int slot, std::s
   });
 }
 
-void States::write_ring(Bf16* ring, const LayerView& view, int slot,
+void States::write_ring(Bf16* ring, const LayerView& layer, Part part, int slot,
                         std::span<const float> values) {
+  if (layer.fp8) return Fp8Slot(stream_, ring, layer, part, slot).write(values);
+  const LayerView view = in_pieces(layer);
   for_each_run(view, slot, [&](size_t by_token, size_t by_head, int count) {
     std::transform(&values[by_token], &values[by_token] + count, &staged_[by_head],
                    [](float value) { return narrow(value); });
@@ -150,23 +164,22 @@ void States::write_ring(Bf16* ring, const LayerView& view, int slot,
 }
 
 void States::read_kv(StateId state, int index, int slot, CacheSlot out) {
-  const LayerView view = in_pieces(layer(index), layer(index).ring_tokens);
+  const LayerView& view = layer(index);
   if (slot * view.tokens < view.sink_tokens) {
-    read_ring(address(state) + view.sink_keys, in_pieces(view, view.sink_tokens), slot, out.keys);
+    read_ring(address(state) + view.sink_keys, sinks_of(view), Part::kKeys, slot, out.keys);
   } else {
-    read_ring(address(state) + view.stored_keys, view, slot, out.keys);
+    read_ring(address(state) + view.stored_keys, view, Part::kKeys, slot, out.keys);
   }
-  read_ring(address(state) + view.values, view, slot, out.values);
+  read_ring(address(state) + view.values, view, Part::kValues, slot, out.values);
 }
 
 void States::write_kv(StateId state, int index, int slot, std::span<const float> keys,
                       std::span<const float> values) {
-  const LayerView view = in_pieces(layer(index), layer(index).ring_tokens);
-  if (slot * view.tokens < view.sink_tokens) {
-    write_ring(address(state) + view.sink_keys, in_pieces(view, view.sink_tokens), slot, keys);
-  }
-  write_ring(address(state) + view.stored_keys, view, slot, keys);
-  write_ring(address(state) + view.values, view, slot, values);
+  const LayerView& view = layer(index);
+  if (slot * view.tokens < view.sink_tokens)
+    write_ring(address(state) + view.sink_keys, sinks_of(view), Part::kKeys, slot, keys);
+  write_ring(address(state) + view.stored_keys, view, Part::kKeys, slot, keys);
+  write_ring(address(state) + view.values, view, Part::kValues, slot, values);
 }
 
 void States::clear_tensors(StateId state) {

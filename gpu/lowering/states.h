@@ -6,6 +6,8 @@
 #include "core/program/backend.h"
 #include "gpu/kernels/step/launches.h"
 #include "gpu/lowering/constants.h"
+#include "gpu/lowering/fp8_slot.h"
+#include "gpu/lowering/kernel_choice.h"
 
 namespace worldgen::gpu {
 
@@ -13,7 +15,7 @@ namespace worldgen::gpu {
 // A tensor without full precision is in fp16, with its last dimension padded as a pixel is.
 class States {
  public:
-  States(const Network& network, Stream& stream, Constants& constants);
+  States(const Network& network, Precision precision, Stream& stream, Constants& constants);
 
   KeyForm key_form() const {
     return network_.can_rotate_keys_once() ? KeyForm::kRotated : KeyForm::kUnpositioned;
@@ -40,11 +42,14 @@ class States {
   size_t bytes_unused() const { return unused_.size() * bytes_each(); }
 
  private:
+  using Part = Fp8Slot::Part;
+
   size_t reserve(size_t elements);
   void add_rope(int index, LayerView& view, Constants& constants);
   // A slot is [token][head] for the engine and [head][token] in a ring.
-  void read_ring(const Bf16* ring, const LayerView& view, int slot, std::span<float> out);
-  void write_ring(Bf16* ring, const LayerView& view, int slot, std::span<const float> values);
+  void read_ring(Bf16* ring, const LayerView& layer, Part part, int slot, std::span<float> out);
+  void write_ring(Bf16* ring, const LayerView& layer, Part part, int slot,
+                  std::span<const float> values);
 
   const Network& network_;
   Stream& stream_;

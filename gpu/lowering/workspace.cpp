@@ -20,7 +20,7 @@ int Workspace::Buffer::rows(int sequences) const {
   return round_up(sequences * shape.rows(), storage == Storage::kPanels ? kMaxTileRows : 1);
 }
 
-Workspace::Workspace(const Network& network) {
+Workspace::Workspace(const Network& network, const std::vector<KernelChoice>& choices) {
   const std::vector<Allocation> lifetimes = buffer_lifetimes(network);
   for (const BufferShape& shape : network.buffers) {
     add(shape, shape.full_precision ? Storage::kFloats : Storage::kPanels, 1,
@@ -51,6 +51,9 @@ Workspace::Workspace(const Network& network) {
                           },
                           [](const auto&) {}},
                operation);
+  }
+  for (BufferId id = 0; id < std::ssize(buffers_); ++id) {
+    if (is_bf16_residual(network, choices, id)) buffers_[id].storage = Storage::kPanels;
   }
 }
 

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "core/program/network.h"
+#include "gpu/lowering/kernel_choice.h"
 #include "gpu/runtime/layouts.h"
 #include "gpu/runtime/stream.h"
 
@@ -14,7 +15,7 @@ namespace worldgen::gpu {
 class Workspace {
  public:
   // Each buffer gets the storage that its operations' fast kernels take.
-  explicit Workspace(const Network& network);
+  Workspace(const Network& network, const std::vector<KernelChoice>& choices);
 
   // Only video can have a shorter lifetime than the whole network's.
   BufferId add(const BufferShape& shape, Storage storage, int interleaved = 1,

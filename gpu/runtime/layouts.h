@@ -141,6 +141,8 @@ struct alignas(16) Sequence {
   int64_t frame = 0;
   int64_t sink_shift = 0;
   RingView rings[kMaxRings];
+  // The visible slot that each write slot stands for: itself, unless it is the spare one.
+  int32_t own_slots[kMaxRings] = {};
   int32_t action = 0;
   int32_t state_copy = 0;
   float guidance = 1;
@@ -188,6 +190,7 @@ WORLDGEN_HOST_DEVICE constexpr bool has_fast_heads(int head_size) {
   return head_size == 16 || head_size == 32 || head_size == 64;
 }
 constexpr int kLongHead = 2 * kPanelColumns;
+constexpr int kWideChunkKeys = 128;  // that the kernels for large frames take at a time
 WORLDGEN_HOST_DEVICE constexpr unsigned ring_permutation(unsigned head_size, unsigned token) {
   return token % 8 * head_size / kPanelColumns * 8;
 }
@@ -213,6 +216,7 @@ struct LayerView {
   size_t sink_keys = 0;
   int sink_tokens = 0;
   bool norm_across_heads = false;
+  bool fp8 = false;  // keys and values are e4m3, in rings of whole chunks; sink_keys stay bf16
 
   static constexpr int kNoTable = -1;
 
@@ -236,6 +240,21 @@ struct LayerView {
   }
   WORLDGEN_HOST_DEVICE size_t index(int head, int ring_token, int feature) const {
     return index(head, ring_token, feature, ring_tokens);
+  }
+
+  // In bytes. Tensor cores read fp8 in blocks of 8 rows by 16 of the values that they sum over:
+  // features for keys, and tokens for values. Those tokens are in the order in which a thread
+  // comes by their weights.
+  WORLDGEN_HOST_DEVICE size_t fp8_key(int head, int ring_token, int feature) const {
+    return at(head, ring_token / 8 * 8) + (feature / 16 * 128 + ring_token % 8 * 16 + feature % 16);
+  }
+  WORLDGEN_HOST_DEVICE static constexpr int fp8_place(int token) {
+    return token % 8 / 2 * 4 + token % 16 / 8 * 2 + token % 2;
+  }
+  WORLDGEN_HOST_DEVICE size_t fp8_value(int head, int ring_token, int feature) const {
+    const int token = ring_token % kWideChunkKeys;
+    return at(head, ring_token - token) + (feature / 8 * 8 * kWideChunkKeys + token / 16 * 128 +
+                                           feature % 8 * 16 + fp8_place(token));
   }
 };
 

@@ -84,7 +84,7 @@ void Stream::launch(const void* kernel, const LaunchShape& shape, void* argument
   }
   std::array<cudaLaunchAttribute, 2> attributes{};
   unsigned count = 0;
-  if (may_overlap_ && limits_.hopper) {
+  if (may_overlap_ && limits_.overlaps) {
     attributes.at(count).id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attributes.at(count++).val.programmaticStreamSerializationAllowed = 1;
   }

@@ -31,10 +31,15 @@ size_t free_device_bytes();
 DeviceMemory allocate_device(size_t bytes);
 PinnedMemory allocate_pinned(size_t bytes);
 
-struct DeviceLimits {
+struct KernelTraits {
+  bool hopper = false;    // they use its warpgroup instructions and its copy engine
+  bool overlaps = false;  // one may start while the one before it runs
+  bool fp8 = false;
+};
+
+struct DeviceLimits : KernelTraits {
   int multiprocessors = 0;
   int shared_bytes = 0;  // the most that one block may have
-  bool hopper = false;   // the kernels were compiled with its instructions
 };
 
 struct LaunchShape {
@@ -59,7 +64,7 @@ class Stream {
   bool is_lent() const { return lent_; }
   const DeviceLimits& limits() const { return limits_; }
 
-  // Where the kernel was compiled for Hopper, it may start while earlier ones still run. It must
+  // With KernelTraits::overlaps, the kernel may start while earlier ones still run. It must
   // call await_inputs() before it writes anything or reads what they write.
   template <typename Arguments>
   void launch(void (*kernel)(Arguments), const LaunchShape& shape, Arguments arguments) {

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <map>
 
 #include "tests/backend/device.h"
@@ -79,7 +80,13 @@ class ReferenceCheck {
       const Values output = widened(std::span(outputs).subspan(sequence * size, size));
       Values actual = output;
       if (std::holds_alternative<ResidualLinear>(operation)) {
-        for (size_t i = 0; i < size; ++i) actual[i] -= reference.buffers.at(written)[i];
+        // Of a residual that may be in bf16, the sum's own rounding is no error of the layer's.
+        const bool is_rounded = options().cuda && !network_.buffer(written).full_precision;
+        for (size_t i = 0; i < size; ++i) {
+          const double rounding = is_rounded ? std::abs(output[i]) * 0x1p-8 : 0;
+          actual[i] -= reference.buffers.at(written)[i];
+          actual[i] -= std::clamp(actual[i] - expected[i], -rounding, rounding);
+        }
       }
       judge(std::string(operation_name(operation)), error_between(actual, expected), tolerance);
       if (const auto* project = std::get_if<ProjectQkv>(&operation);

@@ -65,8 +65,8 @@ float worst_level(std::span<const uint8_t> actual, const Tensor& expected) {
   return worst;
 }
 
-Engine fp8_engine(const std::shared_ptr<const Model>& model) {
-  return {model, gpu::make_backend(model->network(), 0, gpu::Precision::kFp8)};
+Engine fp8_engine(const std::shared_ptr<const Model>& model, gpu::Precision precision) {
+  return {model, gpu::make_backend(model->network(), 0, precision)};
 }
 
 }  // namespace worldgen::test

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "gpu/lowering/kernel_choice.h"
 #include "tests/backend/device.h"
 
 namespace worldgen::test {
@@ -13,6 +14,8 @@ namespace worldgen::test {
 using Floats = std::vector<float>;
 
 constexpr double kFp8Tolerance = 0.15;
+constexpr gpu::Precision kFp8Linear = {true, false}, kFp8Attention = {false, true},
+                         kFp8Throughout = {true, true};
 
 // Of a tensor that ends in [channels, height, width].
 Floats channels_last(const Tensor& tensor);
@@ -30,6 +33,6 @@ Floats run_stream(const StreamingNetwork& half, std::span<const float> inputs);
 float worst_level(std::span<const uint8_t> actual, const Tensor& expected);
 
 // It throws on a card without fp8. There, leave its cases out with --test-case-exclude='*fp8*'.
-Engine fp8_engine(const std::shared_ptr<const Model>& model);
+Engine fp8_engine(const std::shared_ptr<const Model>& model, gpu::Precision precision = kFp8Linear);
 
 }  // namespace worldgen::test

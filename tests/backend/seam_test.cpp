@@ -189,7 +189,7 @@ TEST_CASE("video is resized with any fold, and convolved in any storage") {
 TEST_CASE("the fastest kernels are chosen where they fit, and the general ones elsewhere") {
   const auto routes = [](const ModelPointer& model, std::string_view operation) {
     const Network& network = model->network();
-    const auto choices = gpu::choose_kernels(network, gpu::Precision::kBf16);
+    const auto choices = gpu::choose_kernels(network, {});
     std::set<gpu::Route> found;
     for (size_t i = 0; i < choices.size(); ++i) {
       if (operation_name(network.operations[i]) == operation) found.insert(choices[i].route);

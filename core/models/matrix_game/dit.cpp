@@ -39,6 +39,7 @@ class Builder final : public wan::DitBuilder {
         keys_(spec.keys),
         has_mouse_(spec.has_mouse),
         reading_size_(key_map_of(spec).size()) {
+    fp32_residual_ = false;  // the original keeps it in bf16
     const int widest =
         std::max({shape.dit.dim, shape.dit.text_dim, shape.mouse_width,
                   kReadingsSeen * reading_size_, kReadingsSeen * shape.key_embedding});
@@ -94,7 +95,7 @@ class Builder final : public wan::DitBuilder {
     keyboard_ = add_buffers(own_.keyboard_width, 1);
     if (!has_mouse_) return joined;
     mouse_ = add_buffers(own_.mouse_width, tokens());
-    mouse_features_ = network_.add_buffer({tokens(), 1, own_.mouse_width, true});
+    mouse_features_ = network_.add_buffer({tokens(), 1, own_.mouse_width});
     return joined;
   }
 

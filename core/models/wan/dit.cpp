@@ -47,7 +47,7 @@ Dit DitBuilder::build() && {
   add_context();
 
   const BufferId sample = network_.add_buffer({latent.height, latent.width, latent.channels, true});
-  residual_ = network_.add_buffer({tokens, 1, shape_.dim, true});
+  residual_ = network_.add_buffer({tokens, 1, shape_.dim, fp32_residual_});
   queries_ = network_.add_buffer({tokens, 1, shape_.dim});
   attended_ = network_.add_buffer({tokens, 1, shape_.dim});
   hidden_ = network_.add_buffer({tokens, 1, shape_.ffn_dim});

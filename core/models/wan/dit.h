@@ -48,6 +48,7 @@ class DitBuilder {
   AdaLnLayout adaln_{shape_};
   Network network_;
   BufferId residual_ = 0;
+  bool fp32_residual_ = true;
 
  private:
   std::vector<float> biases(const std::string& prefix,

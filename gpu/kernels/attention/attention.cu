@@ -274,11 +274,11 @@ void launch_attention(Stream& stream, const AttentionJob& job) {
                (size == 32 && try_launch<Plan<32, 5, 3, 1, true>>(stream, job)) ||
                (size == 64 && try_launch<Plan<64, 2, 3, 2, true>>(stream, job));
   } else if (size == 16) {
-    launched = try_launch<Plan<16, 2, 8, 1>>(stream, job, wave) ||
+    launched = try_launch<Plan<16, 2, kHopper ? 8 : 6, 1>>(stream, job, wave) ||
                try_launch<Plan<16, 5, 3, 2>>(stream, job, 2 * wave) ||
                try_launch<Plan<16, 9, 3, 2>>(stream, job);
   } else if (size == 32) {
-    launched = try_launch<Plan<32, 2, 6, 1>>(stream, job, wave) ||
+    launched = try_launch<Plan<32, 2, kHopper ? 6 : 3, 1>>(stream, job, wave) ||
                try_launch<Plan<32, 5, 3, 1>>(stream, job, wave) ||
                try_launch<Plan<32, 9, 3, 1>>(stream, job);
   } else if (size == 64) {

@@ -12,6 +12,14 @@ struct QkvOutput {
   Panels queries;
   LayerView layer;
   Batch batch;
+  Rows<Bf16> staged;  // for a ring in fp8, a row for each sequence takes its state's place
+
+  WORLDGEN_HOST_DEVICE Bf16* cache_of(int sequence) const {
+    return staged.data != nullptr ? staged.at(sequence, 0) : batch.sequences[sequence].state;
+  }
+  WORLDGEN_HOST_DEVICE int write_slot(int sequence, int ring) const {
+    return staged.data != nullptr ? 0 : batch.sequences[sequence].rings[ring].write_slot;
+  }
 };
 // Needs has_fast_heads(), and no grouped queries.
 void launch_qkv(Stream& stream, const Weights& weights, const NormedInput& input,
@@ -42,6 +50,14 @@ struct FinishLongHeads : QkvOutput {
   bool has_queries, has_keys;
 };
 void launch_finish_long_heads(Stream& stream, const FinishLongHeads& arguments);
+
+// fp8_slot.cu. Rounds the keys and values that a projection has staged, into the write slot.
+struct StoreFp8Slot {
+  Rows<Bf16> staged;
+  LayerView from, to;
+  Batch batch;
+};
+void launch_store_fp8_slot(Stream& stream, const StoreFp8Slot& arguments);
 
 // move_keys.cu
 
@@ -75,36 +91,36 @@ struct Retention {
 };
 void launch_retention(Stream& stream, const Retention& arguments);
 
-// attention.cu and wide_attention.cu
+// attention.cu
 
 struct AttentionJob {
   Panels queries, output;
   LayerView layer;
   Batch batch;
+  int chunk;        // see StepBatch
+  bool fp8_output;  // only from a ring in fp8, or over time
 };
 void launch_attention(Stream& stream, const AttentionJob& arguments);
-
-// Only on Hopper, for heads of 64, frames of whole chunks, and logits within ±kBoundedLogit.
-constexpr int kWideChunkKeys = 128;
-constexpr float kBoundedLogit = 40;
-void launch_wide_attention(Stream& stream, const AttentionJob& arguments);
 
 // time_attention.cu. See Attention::over_time.
 void launch_time_attention(Stream& stream, const AttentionJob& arguments);
 
-// long_attention.cu. Only on Hopper, for heads of kLongHead without ALiBi.
+// These three are in warpgroup/ for Hopper, and in warp/ for other cards. None has ALiBi.
+
+// See has_wide_attention().
+void launch_wide_attention(Stream& stream, const AttentionJob& arguments);
+
+// See has_fp8_cache().
+void launch_fp8_attention(Stream& stream, const AttentionJob& arguments);
+
+// For heads of kLongHead.
 struct LongAttention : AttentionJob {
-  int chunk;        // see StepBatch
-  float* partials;  // kPartialRows by kPartialFloats for each chunk; null for a short ring
+  float* partials;  // kPartialRows by kPartialFloats for each chunk; may be null
 };
-constexpr int kLongChunkKeys = 128;
 constexpr int kPartialRows = 132 * 128, kPartialFloats = kLongHead + 4;
 void launch_long_attention(Stream& stream, const LongAttention& arguments);
 
-// panel_attention.cu: for any card, and heads that are whole panels.
-
-// The same heads as launch_long_attention().
-void launch_panel_attention(Stream& stream, const AttentionJob& arguments);
+// self_attention.cu
 
 // See SelfAttend.
 struct SelfAttention {

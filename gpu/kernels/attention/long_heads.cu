@@ -58,14 +58,14 @@ __global__ void __launch_bounds__(kMostThreads)
 #pragma unroll 1
   for (int row = blockIdx.x, turn = 0; row < job.batch.rows(); row += gridDim.x, turn ^= 1) {
     const int token = row % job.batch.tokens;
-    const Sequence& sequence = job.batch.sequences[row / job.batch.tokens];
-    const int ring_token = sequence.rings[layer.ring].write_slot * layer.tokens + token;
+    const int sequence = row / job.batch.tokens;
+    const int ring_token = job.write_slot(sequence, layer.ring) * layer.tokens + token;
     const size_t in_ring = Panels{nullptr, layer.ring_tokens}.index(ring_token, column);
-    Bf16* state = inside && job.has_keys ? sequence.state : nullptr;
+    Bf16* state = inside && job.has_keys ? job.cache_of(sequence) : nullptr;
     const bool rotates = layer.rope_offset != LayerView::kNoTable;
     Octet sin{}, cos{};
     if (rotates) {
-      const RopeRow rope = absolute_rope_row(layer, job.batch, row / job.batch.tokens, token);
+      const RopeRow rope = absolute_rope_row(layer, job.batch, sequence, token);
       sin = Octet::load_constant(rope.sin + column % kLongHead);
       cos = Octet::load_constant(rope.cos + column % kLongHead);
     }

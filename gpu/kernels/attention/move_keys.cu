@@ -83,7 +83,12 @@ __global__ void __launch_bounds__(kThreads) move_sinks(const __grid_constant__ M
     float2 pair = load_pair(sequence.state + layer.sink_keys +
                             layer.index(head, token, feature, layer.sink_tokens));
     rotate_pair(pair.x, pair.y, sin, cos);
-    store_pair(sequence.state + layer.keys + layer.index(head, token, feature), pair);
+    Bf16* keys = sequence.state + layer.keys;
+    if (layer.fp8) {
+      keys[layer.fp8_key(head, token, feature) / 2] = pack_fp8(pair.x, pair.y);
+    } else {
+      store_pair(keys + layer.index(head, token, feature), pair);
+    }
   }
 }
 

@@ -20,13 +20,12 @@ struct TokenTarget {
 
 __device__ TokenTarget token_target(const QkvOutput& output, int index) {
   const LayerView& layer = output.layer;
-  const Sequence& sequence = output.batch.sequences[index / output.batch.tokens];
-  const int token = index % output.batch.tokens;
-  const int ring_token = sequence.rings[layer.ring].write_slot * output.batch.tokens + token;
-  const RopeRow rope = rope_row(layer, output.batch, index / output.batch.tokens, token);
+  const int sequence = index / output.batch.tokens, token = index % output.batch.tokens;
+  const int ring_token = output.write_slot(sequence, layer.ring) * output.batch.tokens + token;
+  const RopeRow rope = rope_row(layer, output.batch, sequence, token);
+  Bf16* cache = output.cache_of(sequence);
   return {index, layer.permutation(ring_token),
-          sequence.state == nullptr ? nullptr : sequence.state + layer.at(0, ring_token), rope.sin,
-          rope.cos};
+          cache == nullptr ? nullptr : cache + layer.at(0, ring_token), rope.sin, rope.cos};
 }
 
 template <int kHeadSize>
@@ -89,18 +88,19 @@ struct StoreHeads : QkvOutput {
 
 constexpr int kAnyHeadThreads = 64;
 
-__device__ void store_any_values(const FinishHeads& job, const Sequence& sequence, int token,
-                                 int head, const float* source) {
+__device__ void store_any_values(const FinishHeads& job, int sequence, int token, int head,
+                                 const float* source) {
   const LayerView& layer = job.heads.layer;
-  const int own = sequence.rings[layer.ring].write_slot * layer.tokens + token;
-  const int first = sequence.rings[job.first_ring].write_slot * layer.tokens + token;
+  Bf16* cache = job.heads.cache_of(sequence);
+  const int own = job.heads.write_slot(sequence, layer.ring) * layer.tokens + token;
+  const int first = job.heads.write_slot(sequence, job.first_ring) * layer.tokens + token;
   for (int i = 0; i < layer.head_size; ++i) {
     const float mixed =
         job.value_mix == 0
             ? source[i]
-            : from_bf16(sequence.state[job.first_values +
-                                       layer.index(head, first, i, job.first_ring_tokens)]);
-    sequence.state[layer.values + layer.index(head, own, i)] =
+            : from_bf16(
+                  cache[job.first_values + layer.index(head, first, i, job.first_ring_tokens)]);
+    cache[layer.values + layer.index(head, own, i)] =
         to_bf16(fmaf(job.value_mix, mixed - source[i], source[i]));
   }
 }
@@ -117,13 +117,14 @@ __global__ void finish_heads(const __grid_constant__ FinishHeads job) {
   if (item >= output.batch.rows() * heads || !(part == 0 ? job.has_queries : job.has_keys)) return;
   const int row = item / heads, token = row % output.batch.tokens;
   const int head = item % heads, column = head * layer.head_size;
-  const Sequence& sequence = output.batch.sequences[row / output.batch.tokens];
-  if (part > 0 && sequence.state == nullptr) return;
+  const int sequence = row / output.batch.tokens;
+  Bf16* cache = output.cache_of(sequence);
+  if (part > 0 && cache == nullptr) return;
   const float* source = job.projected.at(
       row, (part > 0 && job.has_queries) * layer.query_width() + (part > 1) * layer.width());
   if (part == 2) return store_any_values(job, sequence, token, head, source + column);
 
-  const int ring_token = sequence.rings[layer.ring].write_slot * layer.tokens + token;
+  const int ring_token = output.write_slot(sequence, layer.ring) * layer.tokens + token;
   const HeadNormView& norm = part == 0 ? layer.query_norm : layer.key_norm;
   const int start = layer.norm_across_heads ? 0 : column;  // of what the norm spans
   const auto projected = [&](int i) { return float2{source[start + i], source[start + i + 1]}; };
@@ -134,23 +135,21 @@ __global__ void finish_heads(const __grid_constant__ FinishHeads job) {
     const float2 x =
         layer.norm_first ? normed_pair(projected(at), at, moments, norm) : projected(at);
     if (part == 0 || !layer.moves_keys()) return x;
-    store_pair(sequence.state + layer.stored_keys + layer.index(head, ring_token, i), x);
+    store_pair(cache + layer.stored_keys + layer.index(head, ring_token, i), x);
     return unpack_pair(pack_bf16(x.x, x.y));
   };
   const auto store = [&](int i, float2 pair) {
     if (part == 0)
       return store_pair(output.queries.at(row, column + i), {pair.x * kLog2E, pair.y * kLog2E});
-    store_pair(sequence.state + layer.keys + layer.index(head, ring_token, i), pair);
+    store_pair(cache + layer.keys + layer.index(head, ring_token, i), pair);
     if (ring_token >= layer.sink_tokens) return;
-    store_pair(
-        sequence.state + layer.sink_keys + layer.index(head, ring_token, i, layer.sink_tokens),
-        pair);
+    store_pair(cache + layer.sink_keys + layer.index(head, ring_token, i, layer.sink_tokens), pair);
   };
   if (!layer.moves_keys() && layer.rope_offset == LayerView::kNoTable) {
     for (int i = 0; i < layer.head_size; i += 2) store(i, unpositioned(i));
     return;
   }
-  const RopeRow rope = rope_row(layer, output.batch, row / output.batch.tokens, token);
+  const RopeRow rope = rope_row(layer, output.batch, sequence, token);
   position_any_head(layer, norm, rope.sin, rope.cos, unpositioned, store);
 }
 

@@ -51,7 +51,9 @@ __global__ void __launch_bounds__(kThreads)
       highest = shift;
     }
   }
-  if (own == token) (sums * __fdividef(1, total)).store(job.output.at(row, column));
+  if (own != token) return;
+  sums = sums * __fdividef(1, total);
+  job.fp8_output ? sums.store_fp8(job.output, row, column) : sums.store(job.output.at(row, column));
 }
 
 }  // namespace

@@ -31,9 +31,8 @@ struct StorePlainHeads : MixedQkvOutput {
   __device__ Row row(int index) const {
     const Batch& batch = heads.batch;
     const int sequence_index = index / batch.tokens, token = index % batch.tokens;
-    const Sequence& sequence = batch.sequences[sequence_index];
-    Row result{index, token, sequence.rings[heads.layer.ring].write_slot,
-               sequence.rings[first_ring].write_slot, sequence.state};
+    Row result{index, token, heads.write_slot(sequence_index, heads.layer.ring),
+               heads.write_slot(sequence_index, first_ring), heads.cache_of(sequence_index)};
     const RopeRow rope = absolute_rope_row(heads.layer, batch, sequence_index, token);
     const Part sin = Part::load(rope.sin + Heads::first_feature());
     const Part cos = Part::load(rope.cos + Heads::first_feature());

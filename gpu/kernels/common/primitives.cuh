@@ -10,6 +10,17 @@ namespace worldgen::gpu {
 
 constexpr unsigned kWholeWarp = 0xFFFFFFFFU;
 
+#define WORLDGEN_NVCC (__CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__)
+#if defined(WORLDGEN_HOPPER) || (__CUDA_ARCH__ >= 890 && WORLDGEN_NVCC >= 1204)
+#define WORLDGEN_FP8
+#endif
+
+#ifdef WORLDGEN_HOPPER
+constexpr bool kHopper = true;
+#else
+constexpr bool kHopper = false;
+#endif
+
 // Lets the next kernel start, so that it can fetch its weights while this one works.
 __device__ inline void release_next_kernel() {
 #if __CUDA_ARCH__ >= 900
@@ -46,10 +57,12 @@ __device__ inline void prefetch(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
-// Asks for a multiple of 16 bytes to be brought into L2. Only Hopper does so.
+// Asks for a multiple of 128 bytes to be brought into L2.
 __device__ inline void prefetch(const void* address, int bytes) {
-#if __CUDA_ARCH__ >= 900
+#ifdef WORLDGEN_HOPPER
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes));
+#else
+  for (int byte = 0; byte < bytes; byte += 128) prefetch(static_cast<const char*>(address) + byte);
 #endif
 }
 
@@ -58,6 +71,14 @@ __device__ inline void copy_16(uint32_t to, const void* from, bool present = tru
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
                "r"(present ? 16 : 0)
                : "memory");
+}
+// The same, but it does nothing unless `wanted`, and without a branch.
+__device__ inline void copy_16_if(bool wanted, uint32_t to, const void* from) {
+  asm volatile(
+      "{.reg .pred wanted; setp.ne.b32 wanted, %2, 0;"
+      "@wanted cp.async.cg.shared.global.L2::128B [%0], [%1], 16;}" ::"r"(to),
+      "l"(from), "r"(int{wanted})
+      : "memory");
 }
 __device__ inline void close_copy_group() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 template <int kStillPending>
@@ -86,6 +107,18 @@ __device__ inline void warp_mma(float* sums, const uint32_t (&a)[4], uint32_t b0
       "{%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
       : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
+
+// The same over 32 values of e4m3, which lie as if each two were one bf16.
+__device__ inline void warp_fp8_mma(float* sums, const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+#if defined(WORLDGEN_FP8) && !defined(WORLDGEN_HOPPER)
+  asm("mma.sync.aligned.m16n8k32.row.col.f32.e4m3.e4m3.f32 "
+      "{%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+#else
+  __trap();
+#endif
 }
 
 // Over aligned runs of kThreads lanes, in a fixed order; every lane gets the result.
@@ -177,6 +210,29 @@ __device__ inline uint32_t pack_bf16(float low, float high) {
 __device__ inline Bf16 to_bf16(float value) { return static_cast<Bf16>(pack_bf16(value, 0)); }
 __device__ inline float from_bf16(uint32_t bits) { return __uint_as_float(bits << 16); }
 
+__device__ inline uint32_t multiply_add_pairs(uint32_t a, uint32_t b, uint32_t c) {  // of bf16
+  uint32_t result;
+  asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
+  return result;
+}
+constexpr uint32_t kTwoOnes = 0x3F803F80;
+
+// To e4m3, in the low two bytes. What is too large becomes ±kLargestFp8.
+__device__ inline uint32_t pack_fp8(float low, float high) {
+  uint16_t pair = 0;
+#ifdef WORLDGEN_FP8
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+#endif
+  return pair;
+}
+__device__ inline uint32_t pack_fp8(const float* four) {
+  return pack_fp8(four[0], four[1]) | pack_fp8(four[2], four[3]) << 16;
+}
+// Its bits are those of a float that is 2^120 times smaller.
+__device__ inline float from_fp8(uint8_t bits) {
+  return __uint_as_float((bits & 0x80U) << 24 | (bits & 0x7FU) << 20) * 0x1p120F;
+}
+
 // Eight neighbouring features: what one thread loads, computes and stores at a time.
 struct Octet {
   float v[8];
@@ -214,17 +270,25 @@ struct Octet {
     reinterpret_cast<float4*>(to)[1] = {v[4], v[5], v[6], v[7]};
   }
 
-  // As the fp8 features from `column` on. Only Hopper has fp8 here.
-  __device__ void store_fp8(const Panels& to, int row, int column) const {
-#if __CUDA_ARCH__ >= 900
-    const auto pair = [&](int i) {
-      uint16_t bits;
-      asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(bits) : "f"(v[i + 1]), "f"(v[i]));
-      return uint32_t{bits};
-    };
-    *reinterpret_cast<uint2*>(to.at(row, column / 2)) = {pair(0) | pair(2) << 16,
-                                                         pair(4) | pair(6) << 16};
+  // Adds the rounded values to those there, which no other thread may write meanwhile.
+  __device__ void add_to(Bf16* to) const {
+    const uint4 own = pack();
+#if defined(WORLDGEN_HOPPER) && WORLDGEN_NVCC >= 1201
+    asm volatile("red.global.add.noftz.v4.bf16x2 [%0], {%1,%2,%3,%4};" ::"l"(to), "r"(own.x),
+                 "r"(own.y), "r"(own.z), "r"(own.w));
+#else
+    uint4& old = *reinterpret_cast<uint4*>(to);
+    old = {multiply_add_pairs(own.x, kTwoOnes, old.x), multiply_add_pairs(own.y, kTwoOnes, old.y),
+           multiply_add_pairs(own.z, kTwoOnes, old.z), multiply_add_pairs(own.w, kTwoOnes, old.w)};
 #endif
+  }
+
+  __device__ void store_fp8(void* to) const {
+    *static_cast<uint2*>(to) = {pack_fp8(v), pack_fp8(v + 4)};
+  }
+  // As the fp8 features from `column` on.
+  __device__ void store_fp8(const Panels& to, int row, int column) const {
+    store_fp8(to.at(row, column / 2));
   }
 
   __device__ Octet operator*(float factor) const {

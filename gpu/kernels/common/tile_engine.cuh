@@ -1,7 +1,7 @@
 #pragma once
 
 // Copying tiles to shared memory and multiplying them there. Hopper has a copy engine and
-// warpgroup instructions for this; other cards get the same interface from per-warp instructions.
+// warpgroup instructions for this. Other cards get the same copies from per-warp instructions.
 
 #include "gpu/kernels/common/primitives.cuh"
 
@@ -32,7 +32,7 @@ __device__ inline void arrive(uint32_t barrier) {
                : "memory");
 }
 
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+#ifdef WORLDGEN_HOPPER
 
 constexpr int kCopyArrivals = 1;
 
@@ -168,13 +168,14 @@ __device__ inline void add_fp16_product(float (&sums)[kWidth / 2], uint64_t left
 }
 
 // Some products take their left operand from registers, which come after the accumulators.
-#define WG_FIRST_36                                                                               \
-  "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,%22,%23,%24,%25" \
-  ",%26,%27,%28,%29,%30,%31,%32,%33,%34,%35"
+#define WG_FIRST_20 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19"
+#define WG_FIRST_32 WG_FIRST_20 ",%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
+#define WG_FIRST_36 WG_FIRST_32 ",%32,%33,%34,%35"
 #define WG_FIRST_64                                                                              \
   WG_FIRST_36                                                                                    \
   ",%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58" \
   ",%59,%60,%61,%62,%63"
+#define WG_FIRST_68 WG_FIRST_64 ",%64,%65,%66,%67"
 
 // sums[64, 128] = a · bᵀ, plus the old sums if kAdds. With kByRows it is a · b, and b's column step
 // leads from one of its two panels to the other.
@@ -222,42 +223,16 @@ __device__ inline void copies_issued(uint32_t barrier) {
   asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(barrier) : "memory");
 }
 
-// Pairs and fp8 are never launched here.
-__device__ inline void copy_for_pair(uint32_t, const Bf16*, int, uint32_t, uint64_t) { __trap(); }
-__device__ inline void arrive_in_pair(uint32_t /*barrier*/) { __trap(); }
-__device__ inline void sync_pair() { __trap(); }
-
-__device__ inline void publish_barriers() {}
 __device__ inline void publish_shared_writes() {}
-__device__ inline void begin_products() {}
-__device__ inline void close_products() {}
-template <int kStillPending>
-__device__ inline void await_products() {
-  __syncwarp();
-}
 
+// Where a row's first or second 8 columns lie, for load_matrices().
 __device__ inline uint32_t row_address(const Operand& operand, int row, int column_block) {
   if (operand.column_step == 0) {
-    return (operand.address + row * kPanelRowBytes + 32 * operand.step + column_block * 16) ^
-           (row % 8 * 16);
+    return operand.address +
+           ((row * kPanelRowBytes + ((column_block * 16) ^ (row % 8 * 16))) ^ 32 * operand.step);
   }
   return operand.address + row / 8 * operand.row_step + row % 8 * 16 +
          column_block * operand.column_step;
-}
-
-template <int kWidth, bool kFp8>
-__device__ inline void add_product(float (&sums)[kWidth / 2], const Operand& a, const Operand& b) {
-  if (kFp8) __trap();
-  const int lane = threadIdx.x % 32;
-  uint32_t left[4];
-  load_matrices(left, row_address(a, threadIdx.x / 32 % 4 * 16 + lane % 16, lane / 16));
-#pragma unroll
-  for (int column = 0; column < kWidth; column += 16) {
-    uint32_t right[4];
-    load_matrices(right, row_address(b, column + lane / 16 * 8 + lane % 8, lane / 8 % 2));
-    warp_mma(&sums[column / 2], left, right[0], right[1]);
-    warp_mma(&sums[column / 2 + 4], left, right[2], right[3]);
-  }
 }
 
 #endif
@@ -267,6 +242,23 @@ template <int kCount>
 __device__ inline void pin(float (&sums)[kCount]) {
 #pragma unroll
   for (int i = 0; i < kCount; ++i) asm volatile("" : "+f"(sums[i])::"memory");
+}
+template <int kCount>
+__device__ inline void pin(uint32_t (&words)[kCount]) {
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) asm volatile("" : "+r"(words[i])::"memory");
+}
+
+// Tells it that the next product does not read their old values.
+template <int kCount>
+__device__ inline void forget(float (&sums)[kCount]) {
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) asm volatile("" : "=f"(sums[i]));
+}
+template <int kCount>
+__device__ inline void forget(uint32_t (&words)[kCount]) {
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) asm volatile("" : "=r"(words[i]));
 }
 
 }  // namespace worldgen::gpu

@@ -1,33 +1,29 @@
 #pragma once
 
-// int4 weights on their way to the tensor cores. They become bf16 only in shared memory, a tile
-// at a time. Int4Block has the layout.
+// int4 weights on their way to the tensor cores. They become bf16 only on the chip, a tile at a
+// time. Int4Block has the layout.
 
 #include "gpu/kernels/common/primitives.cuh"
 
 namespace worldgen::gpu {
 
-__device__ inline uint32_t multiply_add_pairs(uint32_t a, uint32_t b, uint32_t c) {
-  uint32_t result;
-  asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
-  return result;
+// Two of a word's eight weights, as bf16. With a code in its low bits, the bf16 128 is 128 + code,
+// so the difference from the zero point is exact.
+__device__ inline uint32_t expand_pair(uint32_t codes, int pair, uint32_t step, uint32_t factors) {
+  constexpr uint32_t kTwo128s = 0x43004300, kTwoMinusZeros = 0x80008000;
+  const uint32_t scale = __byte_perm(step, 0, 0x1010), offset = __byte_perm(step, 0, 0x3232);
+  uint32_t biased;  // (a & b) | c, which the compiler would split for its two constants
+  asm("lop3.b32 %0, %1, 0x000F000F, %2, 0xEA;"
+      : "=r"(biased)
+      : "r"(codes >> 4 * pair), "r"(kTwo128s));
+  const uint32_t centred = multiply_add_pairs(biased, kTwoOnes, offset);
+  return multiply_add_pairs(multiply_add_pairs(centred, scale, kTwoMinusZeros), factors,
+                            kTwoMinusZeros);
 }
 
-// Eight weights as bf16. With a code in its low bits, the bf16 128 is 128 + code, so the difference
-// from the zero point is exact.
 __device__ inline uint4 expand_codes(uint32_t codes, uint32_t step, uint4 factors) {
-  constexpr uint32_t kTwo128s = 0x43004300, kTwoOnes = 0x3F803F80, kTwoMinusZeros = 0x80008000;
-  const uint32_t scale = __byte_perm(step, 0, 0x1010), offset = __byte_perm(step, 0, 0x3232);
-  const auto pair = [&](int index, uint32_t factor) {
-    uint32_t biased;  // (a & b) | c, which the compiler would split for its two constants
-    asm("lop3.b32 %0, %1, 0x000F000F, %2, 0xEA;"
-        : "=r"(biased)
-        : "r"(codes >> 4 * index), "r"(kTwo128s));
-    const uint32_t centred = multiply_add_pairs(biased, kTwoOnes, offset);
-    return multiply_add_pairs(multiply_add_pairs(centred, scale, kTwoMinusZeros), factor,
-                              kTwoMinusZeros);
-  };
-  return {pair(0, factors.x), pair(1, factors.y), pair(2, factors.z), pair(3, factors.w)};
+  return {expand_pair(codes, 0, step, factors.x), expand_pair(codes, 1, step, factors.y),
+          expand_pair(codes, 2, step, factors.z), expand_pair(codes, 3, step, factors.w)};
 }
 
 // One warp's work: a block, to its 32 rows of a panel. A thread takes one piece of eight rows.

@@ -99,7 +99,7 @@ void launch_unpatch(Stream& stream, const Weights& weights, const NormedInput& i
 void launch_unpatch(Stream& stream, const Weights& weights, Panels input,
                     const UnpatchOutput& output);
 
-// norm_rows.cu, wide_linear.cu
+// norm_rows.cu, wide_linear.cu, wide_residual.cu
 
 // A GEMM that is not yet in the residual: [split][the batch's rows][features].
 struct PartialSums {
@@ -111,6 +111,7 @@ struct PartialSums {
 // Adds gate * (the sum of `pending`) to the residual, then norms and modulates it into `normed`.
 struct NormRows {
   Rows<float> residual;
+  Panels bf16_residual;  // in its place, with nothing pending
   int features;
   Batch batch;
   PartialSums pending;
@@ -118,13 +119,13 @@ struct NormRows {
   Panels normed;  // null to stop at the residual
   bool divides, centres, silu;
   float epsilon;
-  AdaLnVector scale, shift;
-  Rows<float> lengths;  // if not null, `normed` is fp8 and each row's length goes here
+  AdaLnVector scale, shift;  // without data, ones and zeros
+  Rows<float> lengths;       // if not null, `normed` is fp8 and each row's length goes here
 };
 void launch_norm_rows(Stream& stream, const NormRows& arguments);
 
-// The input of a large layer, whose sums start from zero. In fp8 a stored kLargestFp8 means length
-// · bound.
+// The input of a large layer, whose sums start from zero. In fp8 a stored kLargestFp8 means
+// `bound`, times the row's length if there are any.
 struct WideInput {
   Panels panels;
   int rows;
@@ -136,8 +137,16 @@ struct WideInput {
 void launch_partial_sums(Stream& stream, const Weights& weights, const WideInput& input,
                          const PartialSums& output);
 
+// residual += gate * (GEMM + bias), for a residual in bf16 and a gate that all rows share.
+struct Bf16ResidualOutput {
+  Panels residual;
+  const float* gate;
+};
+void launch_residual(Stream& stream, const Weights& weights, const WideInput& input,
+                     const Bf16ResidualOutput& output);
+
 // SiLU(GEMM + the sequence's row of `bias`). From fp8 it writes fp8, whose bound is the longest row
-// of the weights: no GEMM can exceed that.
+// of the weights: no GEMM can exceed that. Only a bias that is as large could, and is then clipped.
 struct HiddenOutput {
   Panels hidden;
   Rows<float> bias;  // may be null
@@ -145,10 +154,10 @@ struct HiddenOutput {
 };
 void launch_hidden(Stream& stream, const Weights& weights, const WideInput& input,
                    const HiddenOutput& output);
-// wide_gelu.cu. The same with the weights' own bias and GELU. In fp8 a value past the bound, which
-// only a bias as large as that could give, is clipped.
+// wide_gelu.cu. The same with the weights' own bias and GELU.
 void launch_gelu_hidden(Stream& stream, const Weights& weights, const WideInput& input,
                         const HiddenOutput& output);
+// In fp8 it adds the weights' bias.
 void launch_floats(Stream& stream, const Weights& weights, const WideInput& input, bool silu,
                    Rows<float> output);
 

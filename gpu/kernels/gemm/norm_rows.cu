@@ -13,6 +13,8 @@ namespace {
 
 constexpr int kLoopingThreads = 256, kLoopingBlocks = 3;  // at most, and on each multiprocessor
 
+constexpr int kInBf16 = -1;  // in place of a count of splits
+
 // A thread's octet of one row, as it arrives.
 template <int kSplits>
 struct RowInput {
@@ -27,7 +29,21 @@ struct RowInput {
           job.pending.sums.at(split * job.batch.rows() + row, column));
     }
   }
+  __device__ Octet values() const { return residual; }
 };
+
+template <>
+struct RowInput<kInBf16> {
+  uint4 bits;
+
+  __device__ RowInput(const NormRows& job, int row, int column)
+      : bits(*reinterpret_cast<const uint4*>(job.bf16_residual.at(row, column))) {}
+  __device__ Octet values() const { return Octet::unpack(bits); }
+};
+
+__host__ __device__ int padded_features(const NormRows& job) {
+  return round_up(job.features, kPanelColumns);
+}
 
 __device__ void write_normed(const NormRows& job, int row, bool inside, int column, Octet values,
                              const Octet& scale, const Octet& shift,
@@ -63,11 +79,11 @@ __device__ void write_normed(const NormRows& job, int row, bool inside, int colu
 
 template <int kSplits, bool kLoops = false>
 __global__ void __launch_bounds__(kLoops ? kLoopingThreads : 32 * kMaxRowWarps,
-                                  kLoops ? kLoopingBlocks : 0)
+                                  kLoops ? kLoopingBlocks + (kSplits == kInBf16 ? 2 : 0) : 0)
     norm_rows(const __grid_constant__ NormRows job) {
   __shared__ float totals[2][3][kMaxRowWarps];  // for even and odd turns
   release_next_kernel();
-  const bool inside = 8 * threadIdx.x < job.residual.stride;
+  const bool inside = 8 * threadIdx.x < padded_features(job);
   const int column = inside ? 8 * threadIdx.x : 0;
   const Sequence& sequence = job.batch.sequences[blockIdx.x / job.batch.tokens];
   const auto vector = [&](const AdaLnVector& from) {
@@ -75,7 +91,8 @@ __global__ void __launch_bounds__(kLoops ? kLoopingThreads : 32 * kMaxRowWarps,
                                            : Octet::load_constant(from.of(sequence) + column);
   };
   const Octet gate = kSplits > 0 ? vector(job.gate) : Octet{};
-  const Octet scale = vector(job.scale);
+  const Octet scale =
+      job.scale.data == nullptr ? Octet{{1, 1, 1, 1, 1, 1, 1, 1}} : vector(job.scale);
   const Octet shift = vector(job.shift);
   const Octet bias = kSplits > 0 ? vector({job.pending.bias}) : Octet{};
   await_inputs();
@@ -83,7 +100,7 @@ __global__ void __launch_bounds__(kLoops ? kLoopingThreads : 32 * kMaxRowWarps,
   RowInput<kSplits> next(job, blockIdx.x, column);
 #pragma unroll 1
   for (int row = blockIdx.x, turn = 0;; row += gridDim.x, turn ^= 1) {
-    Octet values = next.residual;
+    Octet values = next.values();
     if constexpr (kSplits > 0) {
       Octet sum = bias;
 #pragma unroll
@@ -107,18 +124,22 @@ __global__ void __launch_bounds__(kLoops ? kLoopingThreads : 32 * kMaxRowWarps,
 }  // namespace
 
 void launch_norm_rows(Stream& stream, const NormRows& job) {
-  const int splits = job.pending.splits, threads = round_up(job.residual.stride / 8, 32);
+  const int splits = job.bf16_residual.data != nullptr ? kInBf16 : job.pending.splits;
+  const int threads = round_up(padded_features(job) / 8, 32);
+  const int blocks = splits == kInBf16 ? kLoopingBlocks + 2 : kLoopingBlocks;
   const int resident =
-      stream.limits().multiprocessors * std::min(16, kLoopingBlocks * kLoopingThreads / threads);
+      stream.limits().multiprocessors * std::min(16, blocks * kLoopingThreads / threads);
   const bool rows_share_vectors = job.gate.stride + job.scale.stride + job.shift.stride == 0;
-  if (rows_share_vectors && splits == 1 && threads <= kLoopingThreads &&
-      job.batch.rows() >= 4 * resident) {
-    return stream.launch(norm_rows<1, true>, {dim3(resident), threads}, job);
+  if (rows_share_vectors && (splits == 1 || splits == kInBf16) && threads <= kLoopingThreads &&
+      job.batch.rows() >= (splits == 1 ? 4 : 2) * resident) {
+    return stream.launch(splits == 1 ? norm_rows<1, true> : norm_rows<kInBf16, true>,
+                         {dim3(resident), threads}, job);
   }
-  const auto kernel = splits == 0   ? norm_rows<0>
-                      : splits == 1 ? norm_rows<1>
-                      : splits == 2 ? norm_rows<2>
-                                    : norm_rows<4>;
+  const auto kernel = splits == kInBf16 ? norm_rows<kInBf16>
+                      : splits == 0     ? norm_rows<0>
+                      : splits == 1     ? norm_rows<1>
+                      : splits == 2     ? norm_rows<2>
+                                        : norm_rows<4>;
   stream.launch(kernel, {dim3(job.batch.rows()), threads}, job);
 }
 

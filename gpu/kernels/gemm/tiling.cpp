@@ -16,26 +16,30 @@ int streamed_rows(const GemmShape& shape, const Tiling& tiling) {
 }
 
 int stage_bytes(const GemmShape& shape, const Tiling& tiling) {
-  return gpu::stage_bytes(tiling.tile.width, streamed_rows(shape, tiling), shape.is_int4);
+  return gpu::stage_bytes(tiling.tile.width, streamed_rows(shape, tiling), shape.is_int4,
+                          tiling.tile.expands);
 }
 
 // Gives the tiling as many stages as it can use within `budget` bytes, if that is enough.
-std::optional<Tiling> with_stages(const GemmShape& shape, Tiling tiling, int budget) {
+std::optional<Tiling> with_stages(const GemmShape& shape, Tiling tiling, int budget, bool hopper) {
+  constexpr int kMostWarpStages = 8;  // that warp_gemm.cuh can have on their way
   const int useful = shape.panels * tiling.tiles_per_block;
   const int room = budget - kBarrierBytes - resident_bytes(shape, tiling);
   tiling.stages = std::min(
       {room / stage_bytes(shape, tiling), useful, shape.is_int4 ? kMaxInt4Stages : kMaxStages});
+  if (!hopper && tiling.stages < useful) tiling.stages = std::min(tiling.stages, kMostWarpStages);
+  const int fewest = !hopper && tiling.tile.width == kMaxTileWidth ? 2 : 3;
   tiling.staggered = tiling.tiles_per_block > 1 && tiling.stages > shape.panels;
   tiling.refills = tiling.stages < useful || tiling.tile.pairs;
-  if (tiling.stages < std::min(useful, 3) || shared_bytes(shape, tiling) > budget) {
+  if (tiling.stages < std::min(useful, fewest) || shared_bytes(shape, tiling) > budget) {
     return std::nullopt;
   }
   return tiling;
 }
 
-// Ranks tilings. The constants are fitted to timings of both families on an H100, at batches of 1
-// to 256; they say which tiling is faster, and not by how much.
-double estimated_cost(const GemmShape& shape, const Tiling& tiling, const DeviceLimits& limits) {
+// These two rank tilings. Their constants are fitted to timings on an H100, at batches of 1 to 256;
+// they say which tiling is faster, and not by how much.
+double warpgroup_cost(const GemmShape& shape, const Tiling& tiling, const DeviceLimits& limits) {
   constexpr double kKeptBytes = 20e6;  // an input larger than this leaves L2 between two tiles
   const int blocks = block_count(shape, tiling);
   const int queued = divide_up(blocks, limits.multiprocessors);
@@ -65,13 +69,36 @@ double estimated_cost(const GemmShape& shape, const Tiling& tiling, const Device
              (start + tiling.tiles_per_block * (shape.panels * panel + store));
 }
 
-// The blocks of a pair must have the same work, but for their rows or their columns.
+double warp_cost(const GemmShape& shape, const Tiling& tiling, const DeviceLimits& limits) {
+  const int blocks = block_count(shape, tiling);
+  const int queued = divide_up(blocks, limits.multiprocessors);
+  const bool is_small = tiling.tile.warpgroups == 1;
+  const int together =
+      std::min(queued, is_small && 2 * shared_bytes(shape, tiling) < limits.shared_bytes ? 2 : 1);
+  const double width = tiling.tile.width;
+  const double multiply = is_small ? 100 + 4 * width : 220 + 5.8 * width;
+  const double fetch = (streamed_rows(shape, tiling) * kPanelRowBytes +
+                        panel_bytes(tiling.tile.width, shape.is_int4)) /
+                       45.0;
+  const double latency = tiling.refills && width < kMaxTileWidth ? 1200.0 / (tiling.stages - 1) : 0;
+  const double panel = std::max((0.2 + 0.8 * together) * std::max(multiply, fetch), latency);
+  const double start = 2000 + together * tiling.rows * shape.resident_row_bytes / 45.0;
+  return divide_up(queued, together) *
+         (start +
+          tiling.tiles_per_block * (shape.panels * (panel + 0.1 * fetch) + 800 + 20 * width));
+}
+
+// The blocks of a pair must have the same work, but for their rows or their columns. Below many
+// rows, a block without any may complete a pair.
 bool can_pair(const GemmShape& shape, const Tiling& tiling, const DeviceLimits& limits) {
   if (tiling.shared == Shared::kNothing) return !tiling.tile.pairs;
   const int columns = tiling.tile.width * tiling.tiles_per_block;
   const int blocks = tiling.shared == Shared::kInput ? shape.columns / columns
                                                      : divide_up(shape.rows, tiling.rows);
-  return tiling.tile.pairs && limits.hopper && shape.columns % columns == 0 && blocks % 2 == 0;
+  const bool may_pad = tiling.shared == Shared::kWeights && shape.input == InputKind::kStreamed &&
+                       shape.rows > 8 * kMaxTileRows;
+  return tiling.tile.pairs && limits.hopper && shape.columns % columns == 0 &&
+         (blocks % 2 == 0 || may_pad);
 }
 
 }  // namespace
@@ -88,7 +115,8 @@ int shared_bytes(const GemmShape& shape, const Tiling& tiling) {
 }
 
 int block_count(const GemmShape& shape, const Tiling& tiling) {
-  return shape.splits * divide_up(shape.rows, tiling.rows) *
+  const int stacked = tiling.shared == Shared::kWeights ? 2 : 1;
+  return shape.splits * round_up(divide_up(shape.rows, tiling.rows), stacked) *
          divide_up(shape.columns, tiling.tile.width * tiling.tiles_per_block);
 }
 
@@ -108,7 +136,7 @@ Tiling choose_tiling(const GemmShape& shape, std::initializer_list<TileSize> com
           if (!can_pair(shape, bare, limits)) continue;
           int stages = 0;
           for (const int budget : {limits.shared_bytes, limits.shared_bytes / 2 - 1024}) {
-            const auto tiling = with_stages(shape, bare, budget);
+            const auto tiling = with_stages(shape, bare, budget, limits.hopper);
             if (tiling && std::exchange(stages, tiling->stages) != tiling->stages) {
               candidates.push_back(*tiling);
             }
@@ -122,8 +150,8 @@ Tiling choose_tiling(const GemmShape& shape, std::initializer_list<TileSize> com
         fmt::format("a layer with {} inputs is too wide for this GPU's shared memory",
                     shape.panels * kPanelColumns));
   }
-  std::ranges::stable_sort(candidates, {},
-                           [&](const Tiling& t) { return estimated_cost(shape, t, limits); });
+  const auto cost = limits.hopper ? warpgroup_cost : warp_cost;
+  std::ranges::stable_sort(candidates, {}, [&](const Tiling& t) { return cost(shape, t, limits); });
   return candidates.front();
 }
 

@@ -13,10 +13,11 @@ constexpr int kBarrierBytes = 1024;  // at the start of shared memory; keeps til
 constexpr int kMaxStages = kBarrierBytes / 16 - 1;
 constexpr int kMaxInt4Stages = kMaxStages / 2;  // which have twice the barriers
 
-// The input's rows and a panel of weights; in int4 also what that panel is expanded from.
-WORLDGEN_HOST_DEVICE constexpr int stage_bytes(int width, int input_rows, bool is_int4) {
+// The input's rows and a panel of weights. In int4 they are packed, and may be expanded as well.
+WORLDGEN_HOST_DEVICE constexpr int stage_bytes(int width, int input_rows, bool is_int4,
+                                               bool expands) {
   const int packed = is_int4 ? round_up(kPanelRowBytes + panel_bytes(width, true), 1024) : 0;
-  return (input_rows + width) * kPanelRowBytes + packed;
+  return (input_rows + (is_int4 && !expands ? 0 : width)) * kPanelRowBytes + packed;
 }
 
 enum class InputKind { kStreamed, kResident, kPixels };
@@ -33,6 +34,7 @@ struct GemmShape {
 struct TileSize {
   int width = 0, warpgroups = 0;
   bool pairs = false, is_int4 = false;
+  bool expands = false;  // int4, in shared memory
 
   bool operator==(const TileSize& other) const {
     return width == other.width && warpgroups == other.warpgroups && pairs == other.pairs &&

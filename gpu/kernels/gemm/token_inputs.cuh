@@ -72,7 +72,7 @@ struct Fp8Panels : WidePanels {
     return {nullptr, lengths.at(index, 0), 0};
   }
   __device__ void measure(Row (&rows)[2]) const {
-    for (Row& row : rows) row.factor = *row.length * unit;
+    for (Row& row : rows) row.factor = lengths.data == nullptr ? unit : *row.length * unit;
   }
 };
 
@@ -110,9 +110,6 @@ struct ScaledResidual : NormedInput, PlainInput {
 
   __host__ __device__ int panels() const { return divide_up(features, kPanelColumns); }
   int resident_row_bytes() const { return panels() * kPanelRowBytes; }
-  __device__ static uint32_t barrier(const unsigned char* resident) {
-    return shared_address(resident) - kBarrierBytes + 16 * kMaxStages;
-  }
 
   __device__ Walk walk(uint32_t resident, int tile_rows, int warpgroup) const {
     return {resident + warpgroup * 64 * kPanelRowBytes,
@@ -127,19 +124,9 @@ struct ScaledResidual : NormedInput, PlainInput {
   __device__ void load(unsigned char* resident, int first_row, int /*end_row*/, int tile_rows,
                        int /*warpgroup*/) const {
     await_inputs();
-    if (threadIdx.x >= 32) return;
-    const int bytes = tile_rows * kPanelRowBytes;
-    expect_copies(barrier(resident), panels() * bytes);
-    for (int panel = 0; panel < panels(); ++panel) {
-      copy_tile(shared_address(resident) + panel * bytes,
-                scaled.at(first_row, panel * kPanelColumns), bytes, barrier(resident),
-                cache_policy(false));
-    }
-    copies_issued(barrier(resident));
+    copy_resident(resident, scaled, panels(), first_row, tile_rows);
   }
-  __device__ void await_load(const unsigned char* resident) const {
-    await_phase(barrier(resident), 0);
-  }
+  __device__ void await_load(const unsigned char* resident) const { await_resident(resident); }
 
   // A row of sums is padded with zeros to 16 panels' worth, so four loads can be in flight at once.
   __device__ void measure(Row (&rows)[2]) const {

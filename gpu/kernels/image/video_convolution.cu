@@ -35,7 +35,7 @@ __host__ __device__ int tile_count(const ConvolveVideo& job) {
          divide_up(shape.width, kTileColumns) * divide_up(shape.height, kTileRows);
 }
 
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+#ifdef WORLDGEN_HOPPER
 
 // Tiles that read the same pixels are neighbours, so they find them in L2.
 struct Tile {
@@ -228,7 +228,7 @@ __device__ void multiply_tiles(const ConvolveVideo& job, Stages<kWidth> stages, 
 template <int kWidth>
 __global__ void __launch_bounds__(kThreads, 1)
     convolve_video(const __grid_constant__ ConvolveVideo job) {
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+#ifdef WORLDGEN_HOPPER
   extern __shared__ __align__(1024) unsigned char shared[];
   const Stages<kWidth> stages{warp_uniform(shared_address(shared))};
   if (threadIdx.x < kStages) {

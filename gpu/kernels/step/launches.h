@@ -11,7 +11,8 @@ namespace worldgen::gpu {
 
 // step.cu
 
-bool has_hopper_kernels();
+// Of the code that the current card runs.
+KernelTraits kernel_traits();
 
 // NOLINTBEGIN(modernize-avoid-c-arrays): std::array has no device functions
 

@@ -143,10 +143,11 @@ dim3 grid_for(const Stream& stream, const PortView (&ports)[kSlots], int sequenc
 
 }  // namespace
 
-bool has_hopper_kernels() {
+KernelTraits kernel_traits() {
   cudaFuncAttributes compiled{};
   check(cudaFuncGetAttributes(&compiled, begin_run), "loading a kernel");
-  return compiled.ptxVersion == 90;
+  return {kHopper, compiled.ptxVersion >= 90,
+          kHopper || (compiled.ptxVersion >= 89 && WORLDGEN_NVCC >= 1204)};
 }
 
 // Every block reads its sequence over PCIe, so there are only as many as fill the device. Later

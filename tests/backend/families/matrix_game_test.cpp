@@ -89,6 +89,7 @@ TEST_CASE("matrix-game: the golden rollouts") {
 TEST_CASE("matrix-game: a golden rollout in fp8" * doctest::test_suite("cuda")) {
   const io::LoadedModel loaded = golden_model("held");
   check_case("held", loaded, fp8_engine(loaded.model()), kFp8Tolerance);
+  check_case("held", loaded, fp8_engine(loaded.model(), kFp8Throughout), kFp8Tolerance);
 }
 
 TEST_CASE("matrix-game: what is made from the picture") {
@@ -244,6 +245,9 @@ TEST_CASE("matrix-game: the published widths in bf16 and fp8" * doctest::test_su
   check_close("matrix-game published, fp8", latents_of(fp8_engine(model), 3), expected,
               kFp8Tolerance);
   check_invariance(fp8_engine(model), fp8_engine(model), 3);
+  check_close("matrix-game published, fp8 throughout",
+              latents_of(fp8_engine(model, kFp8Throughout), 3), expected, kFp8Tolerance);
+  check_invariance(fp8_engine(model, kFp8Throughout), fp8_engine(model, kFp8Throughout), 3);
 }
 
 TEST_CASE("matrix-game: frames of the published size" * doctest::test_suite("cuda")) {
@@ -256,7 +260,7 @@ TEST_CASE("matrix-game: frames of the published size" * doctest::test_suite("cud
 TEST_CASE("matrix-game: every large layer of a pass takes the wide kernels") {
   const ModelPointer model = made_up(spec_of(4, 48, 16), shape_of(512, 1, 512));
   const Network& network = model->network();
-  const auto choices = gpu::choose_kernels(network, gpu::Precision::kBf16);
+  const auto choices = gpu::choose_kernels(network, {});
   const Program& pass = network.program("denoise");
   int wide = 0;
   for (size_t i = pass.first; i < pass.end; ++i)

@@ -219,6 +219,17 @@ TEST_CASE("wan: frames of the published size" * doctest::test_suite("cuda")) {
   check_invariance(make_engine(model));
 }
 
+// Its attention has whole items and halved ones, and slots that end within a chunk of keys.
+TEST_CASE("wan: frames of the published size in fp8" * doctest::test_suite("cuda")) {
+  wan::Spec spec = spec_of(832, 480);
+  spec.local_attn_size = 5;
+  const ModelPointer model = wan::build_model(
+      spec, weights_of({.dim = 512, .ffn_dim = 256, .num_layers = 1, .text_dim = 64}));
+  check_close("wan at 832x480, fp8", latents_of(fp8_engine(model, kFp8Throughout), 2),
+              latents_of(make_engine(model), 2), kFp8Tolerance);
+  check_invariance(fp8_engine(model, kFp8Throughout));
+}
+
 TEST_CASE("wan: the published widths in bf16 and fp8" * doctest::test_suite("cuda")) {
   const ModelPointer model = wan::build_model(spec_of(112, 80), weights_of(kPublishedWidths));
   const Floats expected = latents_of(make_cpu_engine(model), 4);
@@ -227,6 +238,11 @@ TEST_CASE("wan: the published widths in bf16 and fp8" * doctest::test_suite("cud
   check_close("wan published, fp8", latents_of(fp8_engine(model), 4), expected, kFp8Tolerance);
   check_invariance(make_engine(model));
   check_invariance(fp8_engine(model));
+  for (const gpu::Precision precision : {kFp8Attention, kFp8Throughout}) {
+    check_close("wan published, fp8 attention", latents_of(fp8_engine(model, precision), 4),
+                expected, kFp8Tolerance);
+    check_invariance(fp8_engine(model, precision));
+  }
 }
 
 TEST_CASE("wan: its large layers take the wide kernels") {
@@ -234,12 +250,14 @@ TEST_CASE("wan: its large layers take the wide kernels") {
   shape.dim = 512;
   const ModelPointer model = wan::build_model(spec_of(48, 16), weights_of(shape));
   const Network& network = model->network();
-  const auto choices = gpu::choose_kernels(network, gpu::Precision::kFp8);
+  const auto choices = gpu::choose_kernels(network, kFp8Linear);
+  const auto throughout = gpu::choose_kernels(network, kFp8Throughout);
   std::vector<std::string> in_fp8;
   for (size_t i = 0; i < choices.size(); ++i) {
     const std::vector<const Dense*> layers = dense_layers(network.operations[i]);
     if (layers.empty() || !layers[0]->name.starts_with("blocks.1.")) continue;
     CHECK(choices[i].route == gpu::Route::kWide);
+    CHECK(throughout[i].fp8);
     if (choices[i].fp8) in_fp8.push_back(layers[0]->name.substr(std::size("blocks.1")));
   }
   CHECK(in_fp8 == std::vector<std::string>{"self_attn.qkv", "cross_attn.q", "ffn.0", "ffn.2"});

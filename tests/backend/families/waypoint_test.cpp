@@ -7,6 +7,7 @@
 #include <cmath>
 #include <deque>
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <string>
 
@@ -28,6 +29,7 @@
 #include "tests/backend/golden.h"
 #include "tests/backend/reference.h"
 #include "tests/backend/scene.h"
+#include "tests/backend/shapes.h"
 
 namespace worldgen::test {
 namespace {
@@ -106,13 +108,12 @@ TEST_CASE("waypoint: the published constants") {
 
 TEST_CASE("waypoint: what a GPU needs is known before anything is allocated") {
   const Network& network = tiny().model()->network();
-  CHECK_NOTHROW(gpu::check_precision(network, gpu::Precision::kFp8));
-  MemoryUse needed = gpu::footprint_of(network, gpu::Precision::kBf16);
+  CHECK_NOTHROW(gpu::check_precision(network, kFp8Linear));
+  MemoryUse needed = gpu::footprint_of(network, {});
   // Four layers' keys and values, in 4 slots of 18 tokens of 64 features.
   CHECK(needed.caches == 2 * 4 * 2 * 4 * 18 * 64);
   // fp8 saves a byte for each weight of the projection to 256 features, and of the MLP.
-  CHECK(needed.weights - gpu::footprint_of(network, gpu::Precision::kFp8).weights ==
-        4 * 3 * 128 * 256);
+  CHECK(needed.weights - gpu::footprint_of(network, kFp8Linear).weights == 4 * 3 * 128 * 256);
   needed.available = needed.weights + needed.caches + needed.scratch;
   CHECK_NOTHROW(check_memory(needed, "a GPU"));
   needed.weights += 2'000'000'000;
@@ -297,8 +298,49 @@ TEST_CASE("waypoint: batches, threads, states and resets change no bit") {
 
 // e4m3 has 16 times the rounding error of bf16.
 TEST_CASE("waypoint: fp8 stays close, and batches change no bit" * doctest::test_suite("cuda")) {
-  check_rollout(fp8_engine(tiny().model()), kFp8Tolerance);
-  check_invariance(fp8_engine(tiny().model()), fp8_engine(tiny().model()));
+  for (const gpu::Precision precision : {kFp8Linear, kFp8Attention, kFp8Throughout}) {
+    check_rollout(fp8_engine(tiny().model(), precision), kFp8Tolerance);
+    check_invariance(fp8_engine(tiny().model(), precision), fp8_engine(tiny().model(), precision));
+  }
+}
+
+// Frames of whole chunks of keys, so that a cache pass can run with the next step.
+void check_without_pauses(const std::function<Engine(const std::shared_ptr<const Model>&)>& make) {
+  waypoint::Spec spec = odd_waypoint(64);
+  spec.height = 8;
+  for (const int width : {16, 32}) {
+    spec.width = width;
+    const auto model = waypoint::build_model(spec, waypoint::formula_weights(spec));
+    REQUIRE(gpu::has_spare_slots(model->network()));
+    Engine pausing = make(model), busy = make(model);
+    busy.expect_no_pauses();
+    const Sampling sampling = {spec.steps(), 1, Commit::kClean};
+    std::deque<World> expected, actual;
+    for (const uint64_t seed : {1, 2}) {
+      expected.emplace_back(pausing, seed, sampling);
+      actual.emplace_back(busy, seed, sampling);
+    }
+    for (int step = 0; step < 24; ++step) {
+      INFO("step ", step);
+      const size_t i = step % 7 == 5 ? 1 : 0;
+      if (step == 9) actual[0] = actual[0].fork();
+      if (step == 16) actual[0] = World(busy, actual[0].save());
+      if (step == 21)
+        for (World* world : {&expected[0], &actual[0]}) world->reset();
+      const Action action = {.controls = {.mouse_x = static_cast<float>(step)}};
+      CHECK(same_bits(next_step(busy, actual[i], action).latents,
+                      next_step(pausing, expected[i], action).latents));
+    }
+    CHECK(actual[0].save() == expected[0].save());
+  }
+}
+
+TEST_CASE("waypoint: steps without pauses change no bit" * doctest::test_suite("cuda")) {
+  check_without_pauses([](const auto& model) { return make_engine(model); });
+}
+
+TEST_CASE("waypoint: steps without pauses change no bit in fp8" * doctest::test_suite("cuda")) {
+  check_without_pauses([](const auto& model) { return fp8_engine(model, kFp8Throughout); });
 }
 
 std::shared_ptr<const Model> full_size_model() {
@@ -356,14 +398,17 @@ TEST_CASE("waypoint: the full-size model" * doctest::skip()) {
 
 TEST_CASE("waypoint: the full-size model in fp8" * doctest::skip() * doctest::test_suite("cuda")) {
   const std::shared_ptr<const Model> model = full_size_model();
-  Engine bf16 = make_engine(model), fp8 = fp8_engine(model);
-  const double error =
-      error_between(check_full_size(fp8, kFp8Tolerance), check_full_size(bf16, frame_tolerance()))
-          .norm;
-  fmt::print("waypoint fp8 against bf16, by norm: {:.1e}\n", error);
-  CHECK(error > 0);
-  CHECK(error <= frame_tolerance());
-  check_full_size_batch(fp8);
+  Engine bf16 = make_engine(model);
+  const Floats expected = check_full_size(bf16, frame_tolerance());
+  for (const gpu::Precision precision : {kFp8Linear, kFp8Throughout}) {
+    Engine fp8 = fp8_engine(model, precision);
+    fp8.expect_no_pauses();
+    const double error = error_between(check_full_size(fp8, kFp8Tolerance), expected).norm;
+    fmt::print("waypoint in {} against bf16, by norm: {:.1e}\n", fp8.device().formats(), error);
+    CHECK(error > 0);
+    CHECK(error <= frame_tolerance());
+    check_full_size_batch(fp8);
+  }
 }
 
 }  // namespace

@@ -19,7 +19,7 @@ namespace {
 constexpr int kBlockRows = 128;
 constexpr int kStages = 3;
 constexpr int kBarrierBytes = 1024;
-constexpr int kPanelBytes = kLongChunkKeys * kPanelRowBytes;
+constexpr int kPanelBytes = kWideChunkKeys * kPanelRowBytes;
 constexpr int kStageBytes = 2 * kPanelBytes;
 constexpr int kResultBytes = kBlockRows * kLongHead * sizeof(Bf16);
 constexpr int kThreads = 3 * kWarpgroupThreads;
@@ -50,8 +50,6 @@ struct Plan : LongAttention {
                kPartialFloats;
   }
 };
-
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
 constexpr int kMultiplyingThreads = 2 * kWarpgroupThreads;
 
@@ -101,8 +99,7 @@ struct Queries {
   }
 
   __device__ void start_scores(uint32_t keys) {
-#pragma unroll
-    for (int i = 0; i < 64; ++i) asm volatile("" : "=f"(scores[i]));  // the old values are not read
+    forget(scores);
     const uint64_t first = descriptor({keys});
     begin_products();
     register_product<false>(scores, queries, first);
@@ -119,7 +116,7 @@ struct Queries {
   __device__ void start_sums(uint32_t values) {
     const uint64_t first = descriptor({values}) + (kPanelBytes >> 4 << 16);
 #pragma unroll
-    for (int step = 0; step < kLongChunkKeys / 16; ++step) {
+    for (int step = 0; step < kWideChunkKeys / 16; ++step) {
       register_product<true, true>(sums, &weights[4 * step], first + step * kPanelRowBytes);
     }
     close_products();
@@ -167,7 +164,7 @@ struct Queries {
       values.release(chunk - 2);
       await_products<1>();
       keys.release(chunk);
-      weigh(key_count - chunk * kLongChunkKeys, scale);
+      weigh(key_count - chunk * kWideChunkKeys, scale);
     }
     values.await(chunks - 1);
     await_products<0>();
@@ -216,7 +213,8 @@ struct Queries {
   }
 };
 
-__device__ void attend_block(const Plan& job) {
+// blockIdx is (block of an item or of a part of one, world).
+__global__ void __launch_bounds__(kThreads, 1) attend_long(const __grid_constant__ Plan job) {
   extern __shared__ __align__(1024) unsigned char shared[];
   release_next_kernel();
   const LayerView& layer = job.layer;
@@ -224,11 +222,11 @@ __device__ void attend_block(const Plan& job) {
   if (sequence.state == nullptr) return await_inputs();
   const Plan::Share share = job.share_of(blockIdx.x);
   const int visible = warp_uniform(sequence.rings[layer.ring].visible_slots * layer.tokens);
-  const int all_chunks = divide_up(visible, kLongChunkKeys);
-  const int first_key = all_chunks * share.part / share.parts * kLongChunkKeys;
+  const int all_chunks = divide_up(visible, kWideChunkKeys);
+  const int first_key = all_chunks * share.part / share.parts * kWideChunkKeys;
   const int key_count =
-      min(visible, all_chunks * (share.part + 1) / share.parts * kLongChunkKeys) - first_key;
-  const int chunks = divide_up(key_count, kLongChunkKeys);
+      min(visible, all_chunks * (share.part + 1) / share.parts * kWideChunkKeys) - first_key;
+  const int chunks = divide_up(key_count, kWideChunkKeys);
   const uint32_t start = warp_uniform(shared_address(shared));
   const Stages keys{start, start + kBarrierBytes, chunks};
   const Stages values{start + 16 * kStages, keys.tiles + kStages * kStageBytes, chunks};
@@ -239,9 +237,9 @@ __device__ void attend_block(const Plan& job) {
     publish_barriers();
   }
   // Past the last key the weights are zeros, but values that were never written might be NaN.
-  for (int i = 16 * key_count + threadIdx.x; chunks <= kStages && i < 16 * chunks * kLongChunkKeys;
+  for (int i = 16 * key_count + threadIdx.x; chunks <= kStages && i < 16 * chunks * kWideChunkKeys;
        i += kThreads) {
-    const uint32_t row = values.tile(chunks - 1) - start + i / 16 % kLongChunkKeys * kPanelRowBytes;
+    const uint32_t row = values.tile(chunks - 1) - start + i / 16 % kWideChunkKeys * kPanelRowBytes;
     *reinterpret_cast<uint4*>(shared + row + i % 16 / 8 * kPanelBytes + i % 8 * 16) = {};
   }
   publish_shared_writes();
@@ -257,8 +255,8 @@ __device__ void attend_block(const Plan& job) {
     const Bf16* from = sequence.state + share.head / layer.query_group * 2 * panel_step +
                        first_key * kPanelColumns;
 #pragma unroll 1
-    for (int chunk = 0; chunk < chunks; ++chunk, from += kLongChunkKeys * kPanelColumns) {
-      const int count = min(kLongChunkKeys, key_count - chunk * kLongChunkKeys);
+    for (int chunk = 0; chunk < chunks; ++chunk, from += kWideChunkKeys * kPanelColumns) {
+      const int count = min(kWideChunkKeys, key_count - chunk * kWideChunkKeys);
       keys.fetch(chunk, from + layer.keys, count, panel_step);
       values.fetch(chunk, from + layer.values, count, panel_step);
     }
@@ -285,17 +283,6 @@ __device__ void attend_block(const Plan& job) {
     tile.store(staged + 16 * warp * kLongHead, job.output, first_row, end_row,
                share.head * kLongHead);
   }
-}
-
-#endif
-
-// blockIdx is (block of an item or of a part of one, world).
-__global__ void __launch_bounds__(kThreads, 1) attend_long(const __grid_constant__ Plan job) {
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-  attend_block(job);
-#else
-  __trap();
-#endif
 }
 
 // A thread for each octet. blockIdx is (run of the rows that were cut into parts, world).

@@ -1,4 +1,4 @@
-// Attention on per-warp tensor cores, for heads that are any number of panels.
+// An encoder's attention, on per-warp tensor cores, for heads that are any number of panels.
 //
 // A block keeps its queries in shared memory, 16 for each warp, and makes up to two panels of the
 // output. For every 64 keys it streams all their panels, and then its own panels of their values.
@@ -156,28 +156,7 @@ __device__ void attend(const HeadView& head, int first_panel) {
   }
 }
 
-constexpr int kRingThreads = 256, kSelfThreads = 128;
-
-// blockIdx is (run of queries, head, sequence).
-__global__ void __launch_bounds__(kRingThreads)
-    attend_ring(const __grid_constant__ AttentionJob job) {
-  release_next_kernel();
-  await_inputs();
-  const LayerView& layer = job.layer;
-  const Sequence& sequence = job.batch.sequences[blockIdx.z];
-  if (sequence.state == nullptr) return;
-  const int rows = job.batch.tokens, first_row = blockIdx.z * rows, column = blockIdx.y * kLongHead;
-  const int keys = sequence.rings[layer.ring].visible_slots * layer.tokens;
-  const int shared_column = blockIdx.y / layer.query_group * kLongHead;
-  attend({{job.queries, first_row, rows, column},
-          {{sequence.state + layer.keys, layer.ring_tokens}, 0, keys, shared_column},
-          {{sequence.state + layer.values, layer.ring_tokens}, 0, keys, shared_column},
-          {job.output, first_row, rows, column},
-          kLongHead,
-          layer.logit_scale,
-          nullptr},
-         0);
-}
+constexpr int kSelfThreads = 128;
 
 // A block for each row. The padding is zero from the start.
 __global__ void __launch_bounds__(kSelfThreads)
@@ -213,23 +192,15 @@ __global__ void __launch_bounds__(kSelfThreads)
          blockIdx.y / job.heads * kOutputPanels);
 }
 
-LaunchShape shape_for(const Batch& batch, int heads, int head_size, int threads) {
-  const int panels = divide_up(head_size, kPanelColumns), rows = threads / 2;
-  return {dim3(divide_up(batch.tokens, rows), heads * divide_up(panels, kOutputPanels),
-               batch.sequence_count),
-          threads, kStages * kStageBytes + panels * rows * kPanelRowBytes};
-}
-
 }  // namespace
 
-void launch_panel_attention(Stream& stream, const AttentionJob& job) {
-  stream.launch(attend_ring, shape_for(job.batch, job.layer.query_heads(), kLongHead, kRingThreads),
-                job);
-}
-
 void launch_self_attention(Stream& stream, const SelfAttention& job) {
+  const int panels = divide_up(job.head_size, kPanelColumns), rows = kSelfThreads / 2;
+  const dim3 grid(divide_up(job.batch.tokens, rows), job.heads * divide_up(panels, kOutputPanels),
+                  job.batch.sequence_count);
   stream.launch(pad_heads, {dim3(job.batch.rows()), kSelfThreads}, job);
-  stream.launch(attend_self, shape_for(job.batch, job.heads, job.head_size, kSelfThreads), job);
+  stream.launch(attend_self,
+                {grid, kSelfThreads, kStages * kStageBytes + panels * rows * kPanelRowBytes}, job);
 }
 
 }  // namespace worldgen::gpu
