@@ -161,6 +161,27 @@ nb::list forks(const GuardedWorld& world, int64_t count, const std::vector<uint6
   return list;
 }
 
+// Bytes are a script or a file's name.
+std::variant<std::string, io::ActionSequence> prompt_actions(nb::handle actions,
+                                                             const io::ActionSpace& space) {
+  if (nb::bytes script; nb::try_cast(actions, script, false))
+    return std::string(script.c_str(), script.size());
+  io::ActionSequence sequence;
+  for (const apps::Move& move : read_moves(actions, space)) {
+    if (move.piloted || !move.frame_actions.empty())
+      throw InputError("expected one action for each step");
+    sequence.append(move.action);
+  }
+  return sequence;
+}
+
+// So that an environment refuses them when it is made, and not hours into training.
+void check_actions(const Engine& engine, nb::handle actions) {
+  const auto read = prompt_actions(actions, engine.space());
+  if (const auto* script = std::get_if<std::string>(&read); script != nullptr && !script->empty())
+    io::load_actions(*script, engine.space(), {}, io::ignore_warning);
+}
+
 void prompt(const GuardedWorld& world, const std::variant<fs::path, HostArray>& frames,
             nb::handle actions, const nb::dict& options) {
   apps::ApiPrompt prompt{.frames = {}, .options = apps::read_prompt_options(read_options(options))};
@@ -169,16 +190,7 @@ void prompt(const GuardedWorld& world, const std::variant<fs::path, HostArray>& 
   } else {
     prompt.frames = std::get<fs::path>(frames);
   }
-  if (nb::bytes script; nb::try_cast(actions, script, false)) {
-    prompt.actions = std::string(script.c_str(), script.size());
-  } else {
-    io::ActionSequence& sequence = prompt.actions.emplace<io::ActionSequence>();
-    for (const apps::Move& move : read_moves(actions, world.engine()->model().action_space())) {
-      if (move.piloted || !move.frame_actions.empty())
-        throw InputError("a prompt takes one action a step");
-      sequence.append(move.action);
-    }
-  }
+  prompt.actions = prompt_actions(actions, world.engine()->model().action_space());
   apps::ApiWorld& own = world.idle();
   world.engine()->run([&] { own.prompt(prompt, signal_check()); });
 }
@@ -230,6 +242,7 @@ void define_engine(nb::module_& module) {
   nb::class_<Engine>(module, "Engine")
       .def(nb::init<const fs::path&, const nb::dict&>())
       .def("describe", describe)
+      .def("check_actions", check_actions)
       .def("check_world_options",
            [](const Engine& engine, const nb::dict& options) {
              const apps::ApiWorldOptions read(read_options(options), true);

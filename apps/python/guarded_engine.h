@@ -7,6 +7,7 @@
 #include <stdexcept>
 #include <utility>
 
+#include "apps/python/gil.h"
 #include "apps/python/values.h"
 
 namespace worldgen::python {
@@ -49,15 +50,7 @@ class GuardedEngine {
   void run(const Work& work) {
     check_idle();
     busy_ = true;
-    std::exception_ptr failure;
-    {
-      const nb::gil_scoped_release released;
-      try {
-        work();
-      } catch (const std::exception&) {
-        failure = std::current_exception();
-      }
-    }
+    const std::exception_ptr failure = without_gil(std::cref(work));
     retired_.clear();
     busy_ = false;
     warn_of(warnings_);  // they may explain the failure

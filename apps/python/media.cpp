@@ -12,6 +12,7 @@
 #include <cmath>
 #include <limits>
 
+#include "apps/python/gil.h"
 #include "apps/python/values.h"
 #include "apps/runtime/option_table.h"
 #include "core/base/error.h"
@@ -30,11 +31,10 @@ using namespace nb::literals;
 template <typename Work>
 void run_released(const Work& work) {
   std::vector<std::string> warnings;
-  {
-    const nb::gil_scoped_release released;
-    work([&](std::string_view line) { warnings.emplace_back(line); });
-  }
-  warn_of(warnings);
+  const std::exception_ptr failure =
+      without_gil([&] { work([&](std::string_view line) { warnings.emplace_back(line); }); });
+  warn_of(warnings);  // they may explain the failure
+  if (failure) std::rethrow_exception(failure);
 }
 
 // Of the first picture, turned upright.

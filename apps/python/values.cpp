@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <chrono>
 #include <cmath>
 #include <cstdlib>
 #include <utility>
@@ -132,17 +131,6 @@ io::FrameArray frame_array(const HostArray& array) {
     }
   };
   return {"the array", {array.shape_ptr(), array.shape_ptr() + array.ndim()}, is_floating, read};
-}
-
-// Taking the GIL from a busy thread costs milliseconds.
-apps::Interruption signal_check() {
-  using Clock = std::chrono::steady_clock;
-  return [last = Clock::now()]() mutable {
-    if (Clock::now() - last < std::chrono::milliseconds(50)) return;
-    const nb::gil_scoped_acquire gil;
-    if (PyErr_CheckSignals() != 0) throw nb::python_error();
-    last = Clock::now();
-  };
 }
 
 NewFrames::NewFrames(std::vector<size_t> counts, FrameShape shape, bool floats)

@@ -29,9 +29,6 @@ using HostArray = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
 // The array must outlive the result, which needs no GIL.
 io::FrameArray frame_array(const HostArray& array);
 
-// What Ctrl-C raises, it throws. It is for use without the GIL, which it takes now and then.
-apps::Interruption signal_check();
-
 // Frames for Python to own. Nothing writes to them once they are handed over.
 class NewFrames {
  public:

@@ -1,6 +1,5 @@
 """Turns what callers pass into what the native module takes. Anything else is a ValueError."""
 
-import operator
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -18,6 +17,7 @@ Seeds = int | Iterable[int] | None
 
 SEED_LIMIT = 2**64
 MOST_WORLDS = 65_536
+DLPACK_CPU = 1
 
 
 def path_of(value: PathLike, role: str) -> Path:
@@ -27,9 +27,9 @@ def path_of(value: PathLike, role: str) -> Path:
 
 
 def whole_number(value: Any, role: str, least: int, limit: int) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__") or getattr(value, "ndim", 0) > 0:
+    number = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(number, bool) or not isinstance(number, int):
         raise ValueError(f"{role} must be a whole number, not {value!r:.60}")
-    number = operator.index(value)
     if not least <= number < limit:
         raise ValueError(f"{role} is {number}; it must be {least} to {limit - 1}")
     return number
@@ -43,7 +43,7 @@ def seeds_of(seed: Seeds, count: int) -> list[int]:
     """None for no seeds, a seed for each, or the first of consecutive ones."""
     if seed is None:
         return []
-    if not isinstance(seed, Iterable) or np.ndim(seed) == 0:  # type: ignore[arg-type]
+    if not isinstance(seed, Iterable) or getattr(seed, "ndim", 1) == 0:
         first = seed_of(seed)
         return [(first + i) % SEED_LIMIT for i in range(count)]
     seeds = [seed_of(each) for each in seed]
@@ -52,7 +52,16 @@ def seeds_of(seed: Seeds, count: int) -> list[int]:
     return seeds
 
 
+def text_of(value: Any) -> str:
+    if not isinstance(value, str):
+        raise ValueError(f"a text must be a str, not {value!r:.60}")
+    return value.encode().decode()  # which refuses lone surrogates
+
+
 def option_text(name: str, value: Any) -> str:
+    if name == "text":
+        return text_of(value)
+    value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, range | slice) and value.step in (None, 1):
         value = value.start, value.stop
     if isinstance(value, list | tuple):
@@ -70,6 +79,12 @@ def options_of(keywords: Mapping[str, Any]) -> dict[str, bytes]:
     }
 
 
+def prompt_actions_of(actions: Any) -> Any:
+    """A script or a file's name becomes bytes, which are empty for no actions."""
+    is_text = actions is None or isinstance(actions, str | os.PathLike)
+    return os.fsencode(actions or "") if is_text else actions
+
+
 def array_of(frames: Frames) -> NDArray[Any]:
     """Contiguous uint8 or float32 on the host."""
     if hasattr(frames, "detach"):  # a tensor, perhaps on a GPU or in bf16
@@ -78,6 +93,8 @@ def array_of(frames: Frames) -> NDArray[Any]:
     elif getattr(frames, "mode", "RGB") not in ("RGB", "RGBA", "L", "r", "r+", "c", "w+"):
         frames = frames.convert("RGBA")  # Pillow would give a palette's indices
     is_dlpack = hasattr(frames, "__dlpack__") and not hasattr(frames, "__array__")
+    if is_dlpack and frames.__dlpack_device__()[0] != DLPACK_CPU:
+        raise ValueError("these frames are on a GPU; pass them through torch.from_dlpack first")
     array = np.from_dlpack(frames) if is_dlpack else np.asarray(frames)
     if array.dtype != np.uint8 and array.dtype.kind != "f":
         raise ValueError(f"frames must be uint8, or floats in [-1, 1], not {array.dtype}")

@@ -20,7 +20,7 @@ Mask = NDArray[np.bool_]
 
 
 def per_world(values: Any, count: int, kind: type, role: str) -> NDArray[Any]:
-    array = np.array(values.tolist() if hasattr(values, "detach") else values, kind)
+    array: NDArray[Any] = np.array(values.tolist() if hasattr(values, "detach") else values, kind)
     if array.size != count:
         raise ValueError(
             f"reward_fn gave {role} of the shape {list(array.shape)}; it is called with a batch, "
@@ -78,7 +78,9 @@ class Simulator:
         if not self.worlds:
             raise ClosedEnvironmentError("the environment has been closed")
         if unknown := set(options) - {"prompt", "prompt_actions"}:
-            raise ValueError(f"reset() has no option {unknown.pop()!r}; it has prompt and prompt_actions")
+            raise ValueError(
+                f"reset() has no option {unknown.pop()!r}; it has prompt and prompt_actions"
+            )
         if self.observations is None and not mask.all():
             raise ResetNeeded("reset every world before using reset_mask")
         chosen = [None if seed is None else seed_of(seed) for seed in seeds]
@@ -86,6 +88,8 @@ class Simulator:
         if options.get("prompt") is not None:
             given = Start(fitted(self.engine, options["prompt"]), options.get("prompt_actions"))
             self.engine.world().prompt(given.frames, given.actions)  # before any world is reset
+        elif options.get("prompt_actions") is not None:
+            raise ValueError("prompt_actions are those of a prompt, but none was given")
         elif self.engine.needs_picture and self.starts is None:
             raise ValueError("this model starts from a picture; give starts, or the option prompt")
         self.randoms = self.randoms or [seeding.np_random()[0] for _ in self.worlds]
@@ -125,7 +129,11 @@ class Simulator:
         return frames[..., [0, 1, 2] if frames.shape[-1] >= 3 else [0, 0, 0]]
 
     def _advance(
-        self, moves: dict[int, Action], resets: Mask, seeds: Sequence[int | None], given: Start | None
+        self,
+        moves: dict[int, Action],
+        resets: Mask,
+        seeds: Sequence[int | None],
+        given: Start | None,
     ) -> None:
         """Steps come first, so that a wrong action changes nothing."""
         parts = [(list(moves), self._step(moves))] if moves else []
@@ -139,7 +147,9 @@ class Simulator:
             self.observations = parts[0][1]
             return
         # What the caller holds is never written to.
-        self.observations = self.observations.clone() if self.on_device else self.observations.copy()
+        self.observations = (
+            self.observations.clone() if self.on_device else self.observations.copy()
+        )
         for indices, frames in parts:
             self.observations[indices] = frames
 
@@ -147,7 +157,7 @@ class Simulator:
         random, world = self.randoms[index], self.worlds[index]
         world.reset(int(random.integers(2**63)) if seed is None else seed)
         self.steps[index] = 0
-        start = given or (self.starts and self.starts.draw(random))
+        start = given or (self.starts.draw(random) if self.starts else None)
         if start is not None:
             world.prompt(start.frames, start.actions)
         return start

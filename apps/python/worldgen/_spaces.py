@@ -1,6 +1,6 @@
 """A model's actions as a Gymnasium space."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,9 +17,12 @@ class ActionSpace:
 
     def __init__(self, engine: Engine, choices: Sequence[Action] | None) -> None:
         self.engine = engine
-        if choices is not None and (isinstance(choices, str) or len(choices) == 0):
+        is_list = isinstance(choices, Collection) and not isinstance(choices, str | set | dict)
+        if choices is not None and not (is_list and len(choices) > 0):
             raise ValueError(f"actions must be a list of the model's actions, not {choices!r:.60}")
         self.choices = None if choices is None else list(choices)
+        if self.choices is not None:
+            engine._native.check_actions(self.choices)
         self.space = self._space()
 
     def _space(self) -> spaces.Space[Any]:
@@ -54,7 +57,8 @@ class ActionSpace:
         keys = self.engine.keys
         if np.shape(row) != (len(keys),) or not np.isin(row, (0, 1)).all():
             raise ValueError(f"buttons must be a 0 or a 1 for each of the {len(keys)} keys")
-        return [keys[index] for index in np.flatnonzero(row)]
+        # In a dict, a key without a name goes by its bare code.
+        return [keys[i].removeprefix("button(").removesuffix(")") for i in np.flatnonzero(row)]
 
 
 def listed(batch: Any, count: int) -> list[Any]:

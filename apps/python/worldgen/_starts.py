@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from worldgen._arguments import Frames, array_of, whole_number
+from worldgen._arguments import Frames, array_of, prompt_actions_of, whole_number
 from worldgen.engine import Engine
 from worldgen.episodes import Episode, episode_files, read_episodes
 from worldgen.media import read_frames
@@ -21,7 +21,9 @@ class Start:
 
 
 def fitted(engine: Engine, frames: Frames) -> NDArray[np.uint8]:
-    return read_frames(frames, engine.frame_shape, fit="crop" if engine.needs_picture else "stretch")
+    return read_frames(
+        frames, engine.frame_shape, fit="crop" if engine.needs_picture else "stretch"
+    )
 
 
 def recordings(engine: Engine, source: Any, whole: bool) -> Iterator[Start]:
@@ -53,9 +55,13 @@ class Starts:
         self.recordings = [r for r in found if len(r.frames) >= (context or 1)]
         if not self.recordings:
             raise ValueError(f"starts has no recording of {context or 1} frames or more")
+        for each in self.recordings:
+            engine._native.check_actions(prompt_actions_of(each.actions))
         for each in self.recordings if context else ():
             is_listed = not isinstance(each.actions, str | os.PathLike)
-            if each.actions is not None and not (is_listed and len(each.actions) == len(each.frames)):
+            if each.actions is not None and not (
+                is_listed and len(each.actions) == len(each.frames)
+            ):
                 raise ValueError("with a context, a recording needs a list of one action a frame")
         places = [len(r.frames) - context + 1 if context else 1 for r in self.recordings]
         self.ends = np.cumsum(places)

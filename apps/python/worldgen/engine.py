@@ -30,8 +30,8 @@ class Engine:
     """Loads a model, from a config file, a model's folder or a name such as "pong".
 
     The keywords are the program's options: `weights`, `weights_key`, `model_dir` (one or a list),
-    `size`, `decoder`, `window`, `device`, `threads` and `dtype`. Those of `world` are taken too, as
-    defaults for this engine's worlds.
+    `size`, `decoder`, `window`, `device`, `threads`, `dtype` and `attention`. Those of `world` are
+    taken too, as defaults for this engine's worlds.
 
     Wrong input raises ValueError and changes no world, and the program's warnings are Python
     warnings. Steps release the GIL. An engine and its worlds serve one thread at a time, and raise
@@ -79,12 +79,15 @@ class Engine:
         return self
 
     def world(self, seed: int | None = None, **options: Any) -> World:
-        """A new world. The other keywords: `text`, `steps`, `cfg`, `commit`, `pilot`, `temperature`."""
+        """A new world. It also takes `text`, `steps`, `cfg`, `commit`, `pilot`, `temperature`."""
         chosen = self._defaults | options_of({"seed": seed, **options})
         return World(self, self._native.world(chosen, None))
 
     def restore(self, path: PathLike, **options: Any) -> World:
-        """Reads what `World.save` or --save-state wrote. The keywords of `world` beat its settings."""
+        """Reads what `World.save` or --save-state wrote.
+
+        The keywords of `world`, given here or to the engine, beat the saved settings.
+        """
         chosen = self._defaults | options_of(options)
         return World(self, self._native.world(chosen, path_of(path, "a state")))
 
@@ -111,7 +114,7 @@ class Engine:
         natives = [native_of(world) for world in worlds]
         if actions is None:
             actions = [None if world.has_pilot() else self.default_action for world in natives]
-        return self._native.step(natives, actions, floats, on_device, last_frame)
+        return self._native.step(natives, actions, bool(floats), bool(on_device), bool(last_frame))
 
     def rollout(
         self,
@@ -128,7 +131,7 @@ class Engine:
         result is [candidates, frames, H, W, C]. See `World.fork` for `seed`, and `step` for the
         other keywords. Ctrl-C ends it between steps.
         """
-        return self._roll_out(world, actions, seed, True, floats, on_device)[0]
+        return self._roll_out(world, actions, seed, True, bool(floats), bool(on_device))[0]
 
     def outcomes(self, world: World, actions: Any, *, seed: Seeds = None) -> Outcomes:
         """Like `rollout`, but returns what the model's reward head says, and keeps no frames."""

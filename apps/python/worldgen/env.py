@@ -1,4 +1,4 @@
-"""A world model as a Gymnasium environment, which importing worldgen registers as worldgen/World-v0."""
+"""A world model as a Gymnasium environment. Importing worldgen registers worldgen/World-v0."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -32,7 +32,8 @@ class WorldEnv(gymnasium.Env[Any, Any]):
     """One world. An observation is the last frame of a step, uint8 [H, W, C].
 
     config: what `Engine` takes, along with its keywords; or an engine to share.
-    horizon: the steps after which an episode is truncated (default 1,000), or None.
+    horizon: the steps after which an episode is truncated (default 1,000), or None. Gymnasium's
+        `max_episode_steps` can end it sooner.
     reward_fn: `f(observations, actions, next_observations)`, on batches even here. It returns the
         rewards, or a tuple of the rewards and which worlds have terminated. What it does not give
         comes from the model's reward head, or else is 0.
@@ -55,7 +56,9 @@ class WorldEnv(gymnasium.Env[Any, Any]):
         self.render_mode = checked_mode(render_mode)
         self._simulator = simulator = Simulator(1, config, **options)
         self.engine, self.world = simulator.engine, simulator.worlds[0]
-        self.metadata = self.metadata | {"render_fps": self.engine.fps / self.engine.frames_per_step}
+        self.metadata = self.metadata | {
+            "render_fps": self.engine.fps / self.engine.frames_per_step
+        }
         self.observation_space = simulator.observation_space
         self.action_space = simulator.actions.space
 
@@ -66,7 +69,9 @@ class WorldEnv(gymnasium.Env[Any, Any]):
         return observations[0], {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, Info]:
-        frames, rewards, terminated, truncated = self._simulator.step(as_batch(action), np.zeros(1, bool))
+        frames, rewards, terminated, truncated = self._simulator.step(
+            as_batch(action), np.zeros(1, bool)
+        )
         return frames[0], float(rewards[0]), bool(terminated[0]), bool(truncated[0]), {}
 
     def render(self) -> Any:
@@ -74,14 +79,14 @@ class WorldEnv(gymnasium.Env[Any, Any]):
 
     def close(self) -> None:
         self._simulator.close()
-        vars(self).pop("world", None)
+        self.__dict__.pop("world", None)
 
 
 class WorldVectorEnv(VectorEnv[Any, Any, Any]):
     """Worlds that step as one batch, with the keywords of `WorldEnv`.
 
     A world whose episode has ended is reset by the next step, which ignores its action.
-    `reset(seed=s)` gives world i the seed s + i, and `options={"reset_mask": mask}` resets only some.
+    `reset(seed=s)` gives world i the seed s + i. `options={"reset_mask": mask}` resets only some.
     """
 
     metadata = WorldEnv.metadata | {"autoreset_mode": AutoresetMode.NEXT_STEP}
@@ -101,7 +106,9 @@ class WorldVectorEnv(VectorEnv[Any, Any, Any]):
         self._simulator = simulator = Simulator(num_envs, config, **options)
         self._ended = np.zeros(num_envs, bool)
         self.engine, self.worlds = simulator.engine, simulator.worlds
-        self.metadata = self.metadata | {"render_fps": self.engine.fps / self.engine.frames_per_step}
+        self.metadata = self.metadata | {
+            "render_fps": self.engine.fps / self.engine.frames_per_step
+        }
         self.single_observation_space = simulator.observation_space
         self.single_action_space = simulator.actions.space
         self.observation_space = batch_space(self.single_observation_space, num_envs)

@@ -1,7 +1,7 @@
 """The program's readers of frames and actions, and its video writer. They need no model."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -63,9 +63,9 @@ def save_video(
 ) -> None:
     """Writes frames as the program's --output does, in the format of the path's extension.
 
-    `frames` is [frames, H, W, C], of uint8 or of floats in [-1, 1], or a list of frames or of steps'
-    frames. By default small frames are enlarged to about 512 pixels. An earlier file is replaced
-    only once the new one is complete.
+    `frames` is [frames, H, W, C], of uint8 or of floats in [-1, 1], or a list of frames or of
+    steps' frames. By default small frames are enlarged to about 512 pixels. An earlier file is
+    replaced only once the new one is complete.
     """
     if isinstance(frames, list | tuple) and frames:
         parts = [array_of(part) for part in frames]
@@ -75,7 +75,11 @@ def save_video(
     video = array_of(frames)
     video = video[None] if video.ndim == 3 else video
     if video.ndim != 4 or video.size == 0:
-        raise ValueError(f"the frames have the shape {list(video.shape)}; expected [frames, H, W, C]")
+        raise ValueError(
+            f"the frames have the shape {list(video.shape)}; expected [frames, H, W, C]"
+        )
+    if video.shape[-1] > 4 and path_of(path, "a video").suffix.lower() != ".npy":
+        raise ValueError(f"the frames have the shape {list(video.shape)}; expected channels last")
     if video.dtype != np.uint8 and not max(-video.min(), video.max()) <= LARGEST_SAMPLE:
         raise ValueError("floats must be in [-1, 1], and values up to 255 must be uint8")
     options = options_of({"fps": fps, "crf": crf, "scale": scale})
@@ -96,7 +100,8 @@ def read_actions(
     With `dim`, an action is a vector of that many numbers, and the result is float32 [steps, dim].
     With `frames`, any other number of actions is refused.
     """
-    if isinstance(names, str) or not all(isinstance(name, str) for name in names):
+    is_list = isinstance(names, Iterable) and not isinstance(names, str)
+    if not is_list or not all(isinstance(name, str) for name in names):
         raise ValueError(f"names must be a list of words, not {names!r:.60}")
     values, ends = _native.read_actions(
         source if isinstance(source, str) else path_of(source, "a file of actions"),

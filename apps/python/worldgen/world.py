@@ -1,6 +1,5 @@
 """One rollout in progress."""
 
-import os
 from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
@@ -15,9 +14,11 @@ from worldgen._arguments import (
     Seeds,
     options_of,
     path_of,
+    prompt_actions_of,
     seed_of,
     seeds_of,
     source_of,
+    text_of,
     whole_number,
 )
 
@@ -55,7 +56,9 @@ class World:
         """
         if action is None and not self._native.has_pilot():
             action = self.engine.default_action
-        return self.engine._native.step(self._native, [action], floats, on_device, False)
+        return self.engine._native.step(
+            self._native, [action], bool(floats), bool(on_device), False
+        )
 
     @overload
     def fork(self, count: None = None, seed: int | None = None) -> "World": ...
@@ -88,16 +91,12 @@ class World:
         led to the frames: a list, a script such as "up*3,stay", or a file. The keywords are the
         program's options of those names.
         """
-        if actions is None or isinstance(actions, str | os.PathLike):
-            actions = os.fsencode(actions or "")
         options = {"fit": fit, "prompt_range": prompt_range, "prompt_fps": prompt_fps}
-        self._native.prompt(source_of(frames), actions, options_of(options))
+        self._native.prompt(source_of(frames), prompt_actions_of(actions), options_of(options))
 
     def set_text(self, text: str) -> None:
         """Changes the text that a Wan model follows, from the next step on."""
-        if not isinstance(text, str):
-            raise ValueError(f"a text must be a str, not {text!r:.60}")
-        self._native.set_text(text.encode().decode())  # which refuses lone surrogates
+        self._native.set_text(text_of(text))
 
     def reseed(self, seed: int) -> None:
         """Later steps draw their noise from this seed."""
