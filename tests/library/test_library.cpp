@@ -22,6 +22,7 @@ using io::Folder;
 constexpr const char* kTiny = "tests/data/golden/dit-rope/config.yaml";  // 12x12x3, window 4
 constexpr const char* kClip = "tests/data/golden/dit-rope/frames.npy";
 constexpr const char* kWaypoint = "tests/data/waypoint/config.yaml";
+constexpr const char* kRewards = "tests/library/rewards/config.yaml";
 constexpr const char* kWan = "tests/data/wan/config.yaml";
 
 Engine on_cpu(const char* config) { return Engine(config, {{"device", "cpu"}}); }
@@ -173,6 +174,70 @@ TEST_CASE("worlds in a batch get the frames that they would get alone") {
     for (int i = 0; i < 3; ++i) CHECK(play(copies[i], {i + 1}) == worlds[i].pixels());
   }
   CHECK(worlds[0].pixels() != worlds[2].pixels());
+}
+
+TEST_CASE("forks draw their parent's noise, or that of their own seeds") {
+  World world(on_cpu(kTiny), {{"seed", "7"}});
+  play(world, {1, 2, 3, 1, 2});
+  std::vector<World> twins = world.fork(2), seeded = world.fork(2, 10);
+  REQUIRE(twins.size() == 2);
+  CHECK(twins[1].seed() == 7);
+  CHECK(seeded[1].seed() == 11);
+  const Pixels own_noise = play(seeded[1], {1, 2});
+  CHECK(play(seeded[0], {1, 2}) != own_noise);
+  twins[1].reseed(11);
+  CHECK(play(twins[1], {1, 2}) == own_noise);
+  CHECK(play(twins[0], {1, 2}) == play(world, {1, 2}));
+  CHECK(world.fork(0).empty());
+  check_refused("number of forks is -1", [&] { world.fork(-1); });
+  check_refused("number of forks is -1", [&] { world.fork(-1, 10); });
+}
+
+TEST_CASE("a world that is reset and reseeded is as new") {
+  World world(on_cpu(kTiny));
+  play(world, {3, 3});
+  world.reset();
+  world.reseed(5);
+  CHECK(world.pixels().empty());
+  CHECK(play(world, {1, 2}) == render(Folder(), kTiny, "--frames 2 --actions 1,2 --seed 5"));
+}
+
+TEST_CASE("a rollout gives the frames of forks, and leaves its world alone") {
+  World world(on_cpu(kTiny));
+  world.step(1);
+  std::vector<World> seeded = world.fork(2, 10);
+  World twin = world;
+  const Rollouts tried = world.rollout({{1, "2"}, {3, 3}});
+  CHECK(tried.frames == 2);
+  CHECK(tried.rewards.empty());
+  CHECK(world.rollout({{1}, {1}}, 10).pixels == play(seeded[1], {1}, play(seeded[0], {1})));
+  check_refused("at least one candidate", [&] { world.rollout({}); });
+  check_refused("candidate 1 has 1 actions", [&] { world.rollout({{1, 2}, {1}}); });
+  check_refused("action 4", [&] { world.rollout({{1}, {4}}); });
+  CHECK(tried.pixels == play(twin, {3, 3}, play(world, {1, 2})));
+}
+
+TEST_CASE("a rollout counts the frames of a short first step") {
+  World world(Engine(kWan, {{"device", "cpu"}}), {{"text", "fox"}});
+  const Rollouts tried = world.rollout({{0, 0}});
+  CHECK(tried.frames == 5);
+  CHECK(tried.pixels == play(world, {0, 0}));
+}
+
+TEST_CASE("steps and rollouts give what a reward head says") {
+  const Engine engine = on_cpu(kRewards);
+  CHECK(engine.has_reward_head());
+  CHECK(engine.action_dim() == 2);
+  World world(engine);
+  const std::vector<Action> actions = {"(0.5,1)", "(-1,0)", "(0,2)"};
+  const Rollouts tried = world.rollout({{"(0,0)", "(0,0)", "(0,0)"}, actions});
+  REQUIRE(tried.rewards.size() == 6);
+  CHECK(tried.rewards[0] != tried.rewards[3]);
+  for (size_t step = 0; step < actions.size(); ++step) {
+    world.step(actions[step]);
+    CHECK(world.reward() == tried.rewards[3 + step]);
+    CHECK(world.terminated() == tried.terminated.at(3 + step));
+  }
 }
 
 TEST_CASE("a step of several frames, and a state saved in the middle of one") {

@@ -1,9 +1,7 @@
 import pytest
 
 pytest.register_assert_rewrite("models")
-
-import worldgen  # noqa: E402
-from models import CPU, TINY  # noqa: E402
+from models import on_cpu  # noqa: E402
 
 
 @pytest.fixture(autouse=True)
@@ -11,6 +9,6 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture
 def engine():
-    return worldgen.Engine(**TINY, **CPU)
+    return on_cpu("toy-wm")

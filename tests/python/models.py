@@ -3,6 +3,7 @@
 import os
 import subprocess
 import tempfile
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -13,9 +14,11 @@ DATA = ROOT / "tests/data"
 PROGRAM = os.environ.get("WORLDGEN", Path(worldgen.__file__).parent / "bin/worldgen")
 CLIP = DATA / "golden/dit-rope/frames.npy"
 PICTURE = DATA / "matrix_game/image.png"
+PILOT = DATA / "pilot/config.yaml"
 
 TINY = {"config": DATA / "golden/dit-rope/config.yaml"}  # 12x12x3, 4 actions, window 4
 PONG = {"config": "pong"}
+REWARDS = {"config": ROOT / "tests/library/rewards/config.yaml"}  # its action is two numbers
 WAYPOINT = {"config": DATA / "waypoint/config.yaml"}
 WAN = {"config": DATA / "wan/config.yaml", "size": "48x32"}
 MATRIX_GAME = {"config": DATA / "matrix_game/config.yaml", "size": "48x32"}
@@ -23,11 +26,17 @@ MATRIX_GAME = {"config": DATA / "matrix_game/config.yaml", "size": "48x32"}
 # A model, what its worlds start from, and three actions.
 FAMILIES = {
     "toy-wm": (TINY, {}, [1, 3, 2]),
+    "vectors": (REWARDS, {}, ["(0.5,1)", "(-1,0)", "(0,2)"]),
     "waypoint": (WAYPOINT, {}, ["W+mouse(12,0)", "A+Space", "idle"]),
     "wan": (WAN, {"text": "fox"}, [0, 0, 0]),
     "matrix-game": (MATRIX_GAME, {"prompt": PICTURE}, ["W", "D+mouse(5,-3)", "S"]),
 }
 CPU = {"device": "cpu", "threads": 1}
+
+
+@cache
+def on_cpu(family):
+    return worldgen.Engine(**FAMILIES[family][0], **CPU)
 
 
 def started(engine, seed=0, prompt=None, **options):
@@ -44,7 +53,7 @@ def play(world, actions, **options):
 def run(*words, **options):
     """The keywords are the program's options, and a list repeats its option."""
     line = [PROGRAM, *words, "--quiet"]
-    for name, values in ({"device": "cpu"} | options).items():
+    for name, values in (CPU | options).items():
         for value in values if isinstance(values, list) else [values]:
             line.append(f"--{name.replace('_', '-')}={value}")
     result = subprocess.run(line, capture_output=True, text=True, timeout=300)
