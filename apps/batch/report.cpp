@@ -52,6 +52,7 @@ Report::Report(std::filesystem::path path)
 void Report::add(size_t index, const PlannedJob& planned, const JobResult& result) {
   Json line = line_of(index, planned, status_name(result.status));
   line.update({{"frames", result.frames}, {"seconds", result.seconds}});
+  if (result.score) line.update(result.score->json());
   if (result.error) {
     line["error"] = message_of(result.error);
     print_error(

@@ -30,7 +30,7 @@ std::shared_ptr<const io::ActionSequence> ActionSource::load(const io::Warn& war
   if (auto shared = in_use_.lock()) return shared;
   auto actions = std::make_shared<const io::ActionSequence>(
       file_ ? io::read_actions(*file_, *space_, warn)
-            : io::load_actions(file_or_script_, *space_, folder_));
+            : io::load_actions(file_or_script_, *space_, folder_, warn));
   watch_.check();
   in_use_ = actions;
   return actions;

@@ -33,21 +33,34 @@ io::StreamPlan stream_plan(const Job& job, bool reserve) {
   return plan;
 }
 
+// The last columns of --save-actions, for a model with a reward head.
+const char* outcome_header(std::span<const Outcome> outcomes) {
+  return outcomes.empty() ? "" : ",reward,end_probability";
+}
+
+std::string outcome_cells(std::span<const Outcome> outcomes, size_t step) {
+  if (outcomes.empty()) return "";
+  return fmt::format(",{},{}", outcomes[step].reward, outcomes[step].end_probability);
+}
+
 // The CSV of --save-actions, which --actions reads back.
 void write_actions(std::ostream& out, const io::ActionSequence& actions,
-                   const io::ActionSpace& space, int64_t steps, const char* unit) {
-  out << unit << ",action\n";
+                   const io::ActionSpace& space, int64_t steps, const char* unit,
+                   std::span<const Outcome> outcomes) {
+  out << unit << ",action" << outcome_header(outcomes) << '\n';
   for (int64_t step = 0; step < steps; ++step) {
     const std::string text = io::action_text(actions.at(static_cast<uint64_t>(step)), space);
     const char* quote = text.find(',') == std::string::npos ? "" : "\"";
-    out << step << ',' << quote << text << quote << '\n';
+    out << step << ',' << quote << text << quote << outcome_cells(outcomes, step) << '\n';
   }
 }
 
-void write_choices(std::ostream& out, std::span<const Choice> choices) {
-  out << "step,action,log_probability\n";
+void write_choices(std::ostream& out, std::span<const Choice> choices,
+                   std::span<const Outcome> outcomes) {
+  out << "step,action,log_probability" << outcome_header(outcomes) << '\n';
   for (size_t step = 0; step < choices.size(); ++step) {
-    out << fmt::format("{},{},{}\n", step, choices[step].action, choices[step].log_probability);
+    out << fmt::format("{},{},{}{}\n", step, choices[step].action, choices[step].log_probability,
+                       outcome_cells(outcomes, step));
   }
 }
 
@@ -59,7 +72,8 @@ struct Record {
   InputWatch noise_watch;
   std::shared_ptr<const io::ActionSequence> actions;
   std::optional<io::SavedState> state;
-  std::vector<Choice> choices;  // of a pilot, if they are to be saved
+  std::vector<Choice> choices;    // of a pilot, if they are to be saved
+  std::vector<Outcome> outcomes;  // likewise; a model that has them makes one frame a step
   // Open from the start, so that no other process takes their names.
   std::unique_ptr<io::Sink> actions_file, attention_file, state_file;
 };
@@ -169,10 +183,10 @@ class Runner {
   void open_side_files(const Job& job, Record& record) const {
     if (job.save_actions) {
       record.actions_file = io::make_side_file(*job.save_actions, [&](std::ostream& out) {
-        if (job.world.pilot) return write_choices(out, record.choices);
+        if (job.world.pilot) return write_choices(out, record.choices, record.outcomes);
         write_actions(out, *record.actions, model_.action_space(),
                       job.actions_for(record.result.frames),
-                      job.actions_per_frame ? "frame" : "step");
+                      job.actions_per_frame ? "frame" : "step", record.outcomes);
       });
     }
     if (job.dump_attention) {
@@ -292,6 +306,12 @@ class Runner {
     }
   }
 
+  void add_outcome(Slot& slot, const Outcome& outcome) const {
+    std::optional<EpisodeScore>& score = slot.record->result.score;
+    (score ? *score : score.emplace()).add(outcome);
+    if (job_of(slot).save_actions) slot.record->outcomes.push_back(outcome);
+  }
+
   // Those past the job's last stay with the rollout, for its saved state.
   void take_frames(Slot& slot) {
     int64_t& frames = slot.record->result.frames;
@@ -308,6 +328,7 @@ class Runner {
       if (const auto& choice = rollout.choice(); choice && job_of(slot).save_actions) {
         slot.record->choices.push_back(*choice);
       }
+      if (const auto& outcome = rollout.outcome()) add_outcome(slot, *outcome);
       if (!pool_.push(slot.stream, {frame->values, frame->pixels})) slot.lost_output = true;
       ++frames;
       ++frames_;

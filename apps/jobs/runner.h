@@ -4,9 +4,11 @@
 #include <cstdint>
 #include <exception>
 #include <functional>
+#include <optional>
 #include <span>
 #include <string_view>
 
+#include "apps/jobs/episode_score.h"
 #include "apps/jobs/job.h"
 #include "apps/runtime/runtime.h"
 
@@ -19,9 +21,10 @@ struct JobResult {
   int64_t frames = 0;
   double seconds = 0;
   int64_t prompt_frames = 0;
-  double prompt_seconds = 0;  // part of `seconds`
-  std::exception_ptr error;   // if it failed
-  bool kept_partial = false;  // its frames so far are in NAME.partial.EXT
+  double prompt_seconds = 0;          // part of `seconds`
+  std::exception_ptr error;           // if it failed
+  bool kept_partial = false;          // its frames so far are in NAME.partial.EXT
+  std::optional<EpisodeScore> score;  // of a model with a reward head
 
   double frames_per_second() const {
     return static_cast<double>(frames) / (seconds - prompt_seconds);
