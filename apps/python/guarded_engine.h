@@ -4,6 +4,7 @@
 
 #include <exception>
 #include <memory>
+#include <new>
 #include <stdexcept>
 #include <utility>
 
@@ -27,7 +28,7 @@ class GuardedEngine {
 
   // A forked process lacks the engine's threads, and would wait for them for ever.
   ~GuardedEngine() {
-    if (getpid() != process_) new std::shared_ptr(api_);
+    if (getpid() != process_) new (std::nothrow) std::shared_ptr(api_);
   }
 
   const apps::HostModel& model() const { return api_->model(); }  // any thread may read it
