@@ -89,7 +89,8 @@ void ClipSet::claim_files(PathClaims& claims) const {
 }
 
 bool takes_actions(const HostModel& model) {
-  return model.action_space().count > 1 || model.action_space().buttons > 0;
+  const io::ActionSpace& space = model.action_space();
+  return space.count > 1 || space.buttons > 0 || !space.range.empty();
 }
 
 ClipReader::ClipReader(const ClipSet& clips, const HostModel& model, std::optional<io::Fit> fit)
@@ -122,10 +123,10 @@ std::vector<Action> ClipReader::actions(int64_t clip) {
   const auto [recording, first] = clips_.place(clip);
   move_to(recording);
   if (!read_action_) {
-    read_action_ = io::open_actions(*recording,
-                                    {model_.action_space(),
-                                     model_.frames_per_step(), model_.model()->first_step_frames()},
-                                    model_.warn_once());
+    read_action_ = io::open_actions(
+        *recording,
+        {model_.action_space(), model_.frames_per_step(), model_.model()->first_step_frames()},
+        model_.warn_once());
   }
   for (int64_t i = 0; i < std::ssize(actions); ++i) actions[i] = read_action_(first + i);
   return actions;

@@ -24,6 +24,7 @@ constexpr std::string_view kVideoExtensions[] = {".mp4", ".m4v", ".mov",  ".mkv"
                                                  ".avi", ".mpg", ".mpeg", ".gif", ".y4m"};
 constexpr std::string_view kActionExtensions[] = {".npy",  ".csv",   ".tsv", ".txt",
                                                   ".json", ".jsonl", ".pt"};
+constexpr int kEpisodeVersion = 1;
 constexpr size_t kPiece = 1 << 16;  // elements that are read at once
 
 std::string extension_of(const fs::path& path) { return lower_case(path.extension().string()); }
@@ -51,6 +52,15 @@ std::vector<fs::path> files_in(const fs::path& folder) {
   return files;
 }
 
+void check_version(const ZipArchive& archive) {
+  if (!NpzArray::is_in(archive, "version")) return;
+  NpzArray array(archive, "version");
+  float version = 0;
+  if (array.size() == 1) array.read(0, {&version, 1});
+  if (version > kEpisodeVersion)
+    refuse(archive.path(), "is from a later worldgen; upgrade to read it");
+}
+
 // The frames of a .npy file, or an episode's observations.
 class StoredFrames {
  public:
@@ -59,10 +69,12 @@ class StoredFrames {
       array_.emplace(path_);
     } else {
       const ZipArchive archive(path_);
-      if (!NpzArray::is_in(archive, "observations")) {
+      check_version(archive);
+      const std::optional<std::string> name = episode_array(archive, "observations");
+      if (!name) {
         refuse(path_, "has no 'observations'; save np.savez(file, observations=..., actions=...)");
       }
-      observations_.emplace(archive, "observations");
+      observations_.emplace(archive, *name);
     }
     check_shape(model);
   }
@@ -132,13 +144,14 @@ std::vector<int64_t> find_resets(const Recording& recording) {
   const int64_t each = recording.clip_frames > 0 ? recording.clip_frames : recording.frames;
   const auto steps = static_cast<size_t>(recording.frames / each * (each - 1));
   std::set<int64_t> resets;
-  for (const char* name : {"terminated", "truncated"}) {
-    if (!NpzArray::is_in(archive, name)) continue;
-    NpzArray flags(archive, name);
+  for (const char* ours : {"terminated", "truncated"}) {
+    const std::optional<std::string> name = episode_array(archive, ours);
+    if (!name) continue;
+    NpzArray flags(archive, *name);
     if (flags.size() == 1) continue;  // one flag, for how the episode ended
     if (flags.size() != steps) {
       refuse(recording.path, fmt::format("{} has the shape {}; expected one for each of {} steps",
-                                         name, shape_text(flags.shape()), steps));
+                                         *name, shape_text(flags.shape()), steps));
     }
     for (int64_t step = 0; step < static_cast<int64_t>(steps); ++step) {
       float flag = 0;
@@ -219,6 +232,18 @@ void measure(Recording& recording, FrameShape shape, const Warn& warn) {
   recording.frames = static_cast<int64_t>(array.layout().size() / array.frame_shape().size());
   recording.clip_frames = sizes.size() == 5 ? sizes[1] : 0;
   if (recording.kind == Kind::kEpisode) recording.resets = find_resets(recording);
+}
+
+std::optional<std::string> episode_array(const ZipArchive& archive, std::string_view ours) {
+  static const std::map<std::string_view, std::vector<std::string>> kNames = {
+      {"observations", {"observations", "obs", "frames", "images"}},
+      {"actions", {"actions", "action"}},
+      {"terminated", {"terminated", "terminations", "terminals"}},
+      {"truncated", {"truncated", "truncations", "timeouts"}}};
+  for (const std::string& name : kNames.at(ours)) {
+    if (NpzArray::is_in(archive, name)) return name;
+  }
+  return std::nullopt;
 }
 
 FrameReader open_frames(const Recording& recording, FrameShape shape, Fit fit) {

@@ -8,10 +8,13 @@
 #include <functional>
 #include <optional>
 #include <span>
+#include <string>
+#include <string_view>
 #include <vector>
 
 #include "io/actions/actions.h"
 #include "io/base/warn.h"
+#include "io/base/zip_archive.h"
 #include "io/media/resize.h"
 
 namespace worldgen::io {
@@ -35,6 +38,10 @@ struct Recording {
 std::vector<Recording> find_recordings(const std::filesystem::path& path);
 // Reads it through, so that damage is found before any work is done. `shape` is the model's.
 void measure(Recording& recording, FrameShape shape, const Warn& warn);
+
+// What an episode calls its "observations", "actions", "terminated" or "truncated", if it has them.
+// The other names that count are those of apps/python/worldgen/episodes.py.
+std::optional<std::string> episode_array(const ZipArchive& archive, std::string_view ours);
 
 // Fills [H, W, C], nominally in [−1, 1]. Indices run through all of a file's clips, and must rise.
 using FrameReader = std::function<void(int64_t index, std::span<float> frame)>;

@@ -63,13 +63,14 @@ Entries array_entries(const fs::path& path, const Shape& shape, const ActionSpac
 
 Entries episode_entries(const fs::path& path, const ActionRules& rules) {
   const ZipArchive archive(path);
-  if (!NpzArray::is_in(archive, "actions")) {
+  const std::optional<std::string> name = episode_array(archive, "actions");
+  if (!name) {
     refuse(path, "has no 'actions'; save np.savez(file, observations=..., actions=...)");
   }
-  NpzArray(archive, "actions").finish();
-  const auto array = std::make_shared<NpzArray>(archive, "actions");
+  NpzArray(archive, *name).finish();
+  const auto array = std::make_shared<NpzArray>(archive, *name);
   return array_entries(path, array->shape(), rules.space,
-                    [array](size_t first, auto ids) { array->read(first, ids); });
+                       [array](size_t first, auto ids) { array->read(first, ids); });
 }
 
 const fs::path& action_file(const Recording& recording) {
@@ -93,11 +94,11 @@ Entries file_entries(const fs::path& path, const ActionSpace& space, const Warn&
   if (extension == ".npy") {
     const NpyFile array(path);
     return array_entries(path, array.shape(), space,
-                      [array](size_t first, auto ids) { array.read(first, ids); });
+                         [array](size_t first, auto ids) { array.read(first, ids); });
   }
   if (const auto tensor = extension == ".pt" ? read_torch_tensor(path, "actions") : std::nullopt) {
     return array_entries(path, tensor->shape(), space,
-                      [tensor](size_t first, auto ids) { tensor->read_floats(first, ids); });
+                         [tensor](size_t first, auto ids) { tensor->read_floats(first, ids); });
   }
   const auto sequence = std::make_shared<ActionSequence>(read_actions(path, space, warn));
   return {path, {static_cast<int64_t>(sequence->size())}, [sequence](int64_t index) {

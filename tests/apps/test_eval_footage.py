@@ -47,6 +47,13 @@ def test_clips_never_span_a_reset():
     assert scores("../joined.npz") == expected
 
 
+def test_an_episodes_arrays_may_have_other_libraries_names():
+    ends = np.arange(12) == 4
+    np.savez("ours.npz", observations=FRAMES, actions=STEPS, terminated=ends)
+    np.savez("theirs.npz", obs=FRAMES, action=STEPS, terminals=ends)
+    assert scores("theirs.npz") == scores("ours.npz")
+
+
 def test_an_array_has_the_action_that_led_to_each_frame():
     np.save("frames.npy", np.asfortranarray(FRAMES.repeat(2, 1).repeat(2, 2)))
     Path("actions.csv").write_text("action\n" + "\n".join(map(str, LED_TO)))
@@ -88,9 +95,9 @@ def test_floats_that_look_like_0_to_1_get_a_warning():
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"observations": None, "obs": FRAMES}, "has no 'observations'"),
+        ({"observations": None, "pixels": FRAMES}, "has no 'observations'"),
         ({"actions": None}, "has no 'actions'"),
-        ({"actions": LED_TO}, "13 observations need 12 ids"),
+        ({"actions": LED_TO}, "13 observations need 12,"),
         ({"actions": np.zeros((12, 2))}, "the shape [12, 2]"),
         ({"actions": STEPS + 0.5}, "whole numbers from 0 to 3"),
         ({"actions": STEPS + 4}, "whole numbers from 0 to 3"),
@@ -101,6 +108,7 @@ def test_floats_that_look_like_0_to_1_get_a_warning():
         ({"observations": FRAMES.astype(int)}, "holds int64"),
         ({"observations": FRAMES.astype(float)}, "up to 255 must be uint8"),
         ({"observations": np.asfortranarray(FRAMES)}, "ascontiguousarray"),
+        ({"version": 2}, "from a later worldgen"),
         ({"terminated": [False] * 5}, "one for each of 12 steps"),
     ],
 )
