@@ -73,8 +73,8 @@ bool settle_loose(Header& header, const ActionScript& actions) {
 }
 
 // Columns numbered as action_0 and action_1 are; or else just as many others as a vector has
-// numbers, such as "steer" and "throttle".
-std::vector<size_t> vector_columns(const Cells& names, int size) {
+// numbers, such as "steer" and "throttle". In a comment those may be any words, as of a title.
+std::vector<size_t> vector_columns(const Cells& names, int size, bool comment) {
   std::multimap<int, size_t> numbered;
   for (size_t column = 0; column < names.size(); ++column) {
     if (const auto index = vector_column(names[column])) numbered.emplace(*index, column);
@@ -84,7 +84,8 @@ std::vector<size_t> vector_columns(const Cells& names, int size) {
     return !name.empty() && name[0] >= 'a' && name[0] <= 'z' && !is_counter_name(name) &&
            is_usable_action_name(name) && std::ranges::count(kValues, name) == 0;
   };
-  if (numbered.empty() && std::ssize(names) == size && std::ranges::all_of(names, is_label)) {
+  if (numbered.empty() && !comment && std::ssize(names) == size &&
+      std::ranges::all_of(names, is_label)) {
     for (int column = 0; column < size; ++column) numbered.emplace(column, column);
   }
   std::vector<size_t> columns;
@@ -105,7 +106,7 @@ std::optional<Header> as_header(std::string_view line, std::string_view body,
     if (found == cells.end()) found = std::ranges::find(cells, "actions");
     std::vector<size_t> columns;
     if (found == cells.end() && actions.takes_vectors())
-      columns = vector_columns(cells, actions.space().range.size());
+      columns = vector_columns(cells, actions.space().range.size(), comment);
     if (found == cells.end() && columns.empty()) continue;
     const size_t column = columns.empty() ? found - cells.begin() : columns.front();
     Header header = {delimiter, column, cells, 0, body, columns};

@@ -209,6 +209,17 @@ bool looks_like_path(std::string_view text) {
          (extension.size() > 1 && extension[1] >= 'a' && extension[1] <= 'z');
 }
 
+ActionSequence parse_script(std::string_view script, const ActionSpace& space,
+                            std::string_view source, const Warn& warn) {
+  ActionScript actions(space, source, warn);
+  if (is_json(script)) {
+    collect_json(script, std::string(source), actions);
+  } else {
+    actions.add_lines(script, false);
+  }
+  return actions.finish();
+}
+
 }  // namespace
 
 void ActionSequence::append(const Action& action, uint64_t repeats) {
@@ -232,7 +243,7 @@ ActionSequence load_actions(const std::string& file_or_script, const ActionSpace
   const fs::file_status status = fs::status(path, ignored);
   if (fs::exists(status) && !fs::is_directory(status)) return read_actions(path, space, warn);
   try {
-    return parse_actions(file_or_script, space);
+    return parse_script(file_or_script, space, "action script", warn);
   } catch (const InputError&) {
     if (!looks_like_path(file_or_script)) throw;
   }
@@ -250,13 +261,7 @@ ActionSequence read_actions(const fs::path& path, const ActionSpace& space, cons
 
 ActionSequence parse_actions(std::string_view script, const ActionSpace& space,
                              std::string_view source) {
-  ActionScript actions(space, source);
-  if (is_json(script)) {
-    collect_json(script, std::string(source), actions);
-  } else {
-    actions.add_lines(script, false);
-  }
-  return actions.finish();
+  return parse_script(script, space, source, ignore_warning);
 }
 
 std::vector<std::pair<size_t, std::string>> list_entries(std::string_view text) {

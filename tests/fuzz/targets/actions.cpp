@@ -40,7 +40,9 @@ bool actions(std::string_view input) {
   const bool ids = read_for(input, {4, {"unknown", "stay", "up", "down"}});
   const KeyMap map = {4, true, true, {{'W', "forward", 0}, {'L', "look right", 5, 0.1F}}};
   const bool numbers = read_for(input, {1, {}, kMaxButtons, map});
-  return read_for(input, {1, {}, kMaxButtons}) || ids || numbers;
+  const bool vectors = read_for(input, {1, {}, 0, {}, {{-1, 0}, {1, 2}}});
+  const bool scalars = read_for(input, {1, {}, 0, {}, {{-2}, {2}}});
+  return read_for(input, {1, {}, kMaxButtons}) || ids || numbers || vectors || scalars;
 }
 
 }  // namespace worldgen::fuzz
