@@ -66,6 +66,7 @@ void Client::obey(const Reset& reset) {
   if (reset.picture && *reset.picture) setup_.model.check_takes_pictures();
   drop_mark();
   world_.reset();  // first, so that there is never a second one in memory
+  if (setup_.model.model()->has_reward_head()) state_.score.emplace();
   state_.seed = reset.seed.value_or(state_.seed);
   state_.picture = reset.picture.value_or(state_.picture);
   if (!state_.picture && setup_.model.needs_picture()) state_.picture = setup_.start.picture;
@@ -138,6 +139,7 @@ void Client::obey(const Mark& /*mark*/) {
   mark_bytes_ = bytes;
   marks_bytes_ += bytes;
   state_.mark = state_.frame;
+  mark_score_ = state_.score;
   connection_->with_recording(0, [](Recording& recording) { recording.mark(); });
 }
 
@@ -147,6 +149,7 @@ void Client::obey(const Rewind& /*rewind*/) {
   world_.reset();
   world_ = mark_->fork();
   state_.frame = *state_.mark;
+  state_.score = mark_score_;
   if (state_.text) state_.text = world_->text()->words;
   connection_->with_recording(1, [](Recording& recording) { recording.rewind(); });
   obey(std::exchange(state_.sampling, world_->sampling()));
@@ -178,6 +181,7 @@ void Client::end_step(Pacer::Beat beat) {
           recording.add_step(input.action, input.id, pixels);
         },
         beat);
+    if (const auto& outcome = world_->outcome()) add_outcome(*outcome);
   } else {
     world_.reset();
     state_.paused = true;
@@ -187,6 +191,19 @@ void Client::end_step(Pacer::Beat beat) {
   }
   single_step_.reset();
   if (state_.paused) connection_->send_after_pictures(state_message(state_));
+}
+
+// The world pauses at its episode's end, but only once, so that a player may look past it.
+void Client::add_outcome(const Outcome& outcome) {
+  EpisodeScore& score = state_.score.value();
+  const bool had_ended = score.terminated;
+  score.add(outcome);
+  connection_->send_after_pictures(outcome_message(outcome, state_));
+  if (had_ended || !score.terminated) return;
+  state_.paused = true;
+  connection_->send_after_pictures(text_message(
+      "notice", fmt::format("The episode has ended, with a return of {:.4g}. Reset starts another.",
+                            score.total_reward)));
 }
 
 bool Client::take_held_back() { return std::exchange(held_back_, false); }

@@ -44,6 +44,7 @@ class Client {
   void obey(const Rewind& rewind);
 
   void resume(const io::SavedState& history);
+  void add_outcome(const Outcome& outcome);
   void require_world() const;
   void drop_mark();
 
@@ -53,6 +54,7 @@ class Client {
   ClientState state_;
   std::optional<Rollout> world_;  // none after a failure, until a reset or rewind
   std::optional<Rollout> mark_;
+  std::optional<EpisodeScore> mark_score_;
   size_t mark_bytes_ = 0;
   size_t& marks_bytes_;
   std::optional<Input> single_step_;

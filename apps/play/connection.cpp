@@ -33,7 +33,17 @@ float rounded_movement(float value) {
 
 }  // namespace
 
+bool InputLatch::is_idle_vector(const Action& action) const {
+  const ActionRange& range = setup_.model.action_space().range;
+  return range.numbers(action.controls) == range.numbers(setup_.idle.controls);
+}
+
 void InputLatch::add(const Input& input) {
+  if (!setup_.model.action_space().range.empty()) {
+    if (input.action != held_.action && !is_idle_vector(input.action)) tap_ = input;
+    held_ = input;
+    return;
+  }
   const Controls& controls = input.action.controls;
   movement_.mouse_x += controls.mouse_x;
   movement_.mouse_y += controls.mouse_y;
@@ -51,6 +61,10 @@ void InputLatch::add(const Input& input) {
 }
 
 Input InputLatch::take() {
+  if (!setup_.model.action_space().range.empty()) {
+    const std::optional<Input> tap = std::exchange(tap_, std::nullopt);
+    return tap && is_idle_vector(held_.action) ? *tap : held_;
+  }
   if (held_.action.controls.raw.numbers() != nullptr) {  // the model's own numbers join nothing
     tap_.reset();
     movement_ = {};

@@ -26,6 +26,8 @@ class InputLatch {
   Input take();
 
  private:
+  bool is_idle_vector(const Action& action) const;
+
   const Setup& setup_;
   Input held_;                // the newest; take() replaces its movement
   std::optional<Input> tap_;  // what was pressed since the last step

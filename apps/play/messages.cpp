@@ -51,6 +51,12 @@ Json describe_controls(const std::optional<KeyMap>& map) {
   return {{"keys", keys}, {"mouse", map->has_mouse}};
 }
 
+// Null unless an action is a vector.
+Json describe_vector(const ActionRange& range, const Action& idle) {
+  if (range.empty()) return {};
+  return {{"low", range.low}, {"high", range.high}, {"idle", range.numbers(idle.controls)}};
+}
+
 }  // namespace
 
 Message parse_message(std::string_view text, const Setup& setup) {
@@ -79,7 +85,9 @@ std::string hello_message(const Setup& setup, const std::string& key) {
   const io::ActionSpace& space = setup.model.action_space();
   Json keys = Json::array();
   for (const io::KeyBinding& binding : setup.keys) {
-    keys.push_back({{"code", binding.key}, {"action", binding.action.id}});
+    const Json action = space.range.empty() ? Json(binding.action.id)
+                                            : Json(space.range.numbers(binding.action.controls));
+    keys.push_back({{"code", binding.key}, {"action", action}});
   }
   return json_line(
       {{"type", "hello"},
@@ -97,6 +105,7 @@ std::string hello_message(const Setup& setup, const std::string& key) {
        {"idle", io::action_text(setup.idle, space)},
        {"buttons", space.buttons},
        {"controls", describe_controls(space.key_map)},
+       {"vector", describe_vector(space.range, setup.idle)},
        {"needs_picture", setup.model.needs_picture()},
        {"pilot", setup.world.pilot ? setup.world.pilot->config.path.filename().string() : ""},
        {"max_steps", setup.model.config().sampling_is_fixed() ? 0 : setup.max_steps},
@@ -120,6 +129,16 @@ std::string state_message(const ClientState& state) {
                {"frame", state.frame}};
   if (state.text) json["text"] = *state.text;
   if (state.mark) json["mark"] = *state.mark;
+  if (state.score) json.update(state.score->json());
+  return json_line(json);
+}
+
+std::string outcome_message(const Outcome& outcome, const ClientState& state) {
+  Json json = {{"type", "outcome"},
+               {"frame", state.frame},
+               {"reward", outcome.reward},
+               {"end_probability", outcome.end_probability}};
+  json.update(state.score.value().json());
   return json_line(json);
 }
 

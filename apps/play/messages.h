@@ -6,6 +6,7 @@
 #include <string_view>
 #include <variant>
 
+#include "apps/jobs/episode_score.h"
 #include "apps/play/setup.h"
 
 // What crosses the WebSocket. docs/play.md describes it.
@@ -51,8 +52,9 @@ struct ClientState {
   Sampling sampling;
   Picture picture;
   std::optional<std::string> text;
-  int64_t frame = 0;            // how many lie between the start and now
-  std::optional<int64_t> mark;  // likewise
+  int64_t frame = 0;                  // how many lie between the start and now
+  std::optional<int64_t> mark;        // likewise
+  std::optional<EpisodeScore> score;  // of a model with a reward head
 };
 
 struct Status {
@@ -63,6 +65,7 @@ struct Status {
 
 std::string hello_message(const Setup& setup, const std::string& key);
 std::string state_message(const ClientState& state);
+std::string outcome_message(const Outcome& outcome, const ClientState& state);
 std::string status_message(const Status& status);
 // `type` is "error" or "notice", or the last word: "full" or "stopped".
 std::string text_message(std::string_view type, std::string_view text);

@@ -3,7 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <initializer_list>
+#include <utility>
 
 #include "apps/jobs/job.h"
 #include "apps/terminal/console.h"
@@ -29,8 +31,25 @@ std::optional<Action> action_named(const io::ActionSpace& space,
   return std::nullopt;
 }
 
+// The arrows take the first two numbers to their bounds, and WASD the next two.
+std::vector<io::KeyBinding> vector_keys(const ActionRange& range, const Action& idle) {
+  constexpr std::array<std::array<const char*, 2>, 4> kPairs = {
+      {{"ArrowLeft", "ArrowRight"}, {"ArrowDown", "ArrowUp"}, {"KeyA", "KeyD"}, {"KeyS", "KeyW"}}};
+  std::vector<io::KeyBinding> keys;
+  for (size_t i = 0; i < std::min(range.low.size(), kPairs.size()); ++i) {
+    for (const bool high : {false, true}) {
+      std::vector<float> numbers = range.numbers(idle.controls);
+      const float bound = high ? range.high[i] : range.low[i];
+      if (std::exchange(numbers[i], bound) == bound) continue;
+      keys.push_back({kPairs[i][high], {.controls = {.raw = RawReading(std::move(numbers))}}});
+    }
+  }
+  return keys;
+}
+
 // For a config without keys, such as toy-wm's own: arrows where names suggest them, and digits.
-std::vector<io::KeyBinding> default_keys(const io::ActionSpace& space) {
+std::vector<io::KeyBinding> default_keys(const io::ActionSpace& space, const Action& idle) {
+  if (!space.range.empty()) return vector_keys(space.range, idle);
   std::vector<io::KeyBinding> keys;
   if (space.buttons > 0) return keys;
   for (const std::string direction : {"Up", "Down", "Left", "Right"}) {
@@ -57,10 +76,10 @@ Setup::Setup(const PlayOptions& options)
       record_bytes(static_cast<size_t>(options.record_mib) * io::kMiB) {
   const io::Config& config = model.config();
   const io::ActionSpace& space = model.action_space();
-  keys = config.actions.keys.empty() && model.tokenizer() == nullptr ? default_keys(space)
-                                                                     : config.actions.keys;
   idle = config.actions.idle.value_or(
       action_named(space, {"stay", "idle", "noop", "none"}).value_or(Action{}));
+  keys = config.actions.keys.empty() && model.tokenizer() == nullptr ? default_keys(space, idle)
+                                                                     : config.actions.keys;
 
   const FrameShape shape = model.frame_shape();
   if (shape.channels > io::kMaxColourChannels) {

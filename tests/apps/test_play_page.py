@@ -10,8 +10,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from needs import require
-from program import ROOT, TIMEOUT, TINY, needs_ffmpeg, probe, runs_pong
+from program import ROOT, TIMEOUT, TINY, needs_ffmpeg, probe, runs_pong, summary
 from server import MATRIX_GAME, PHOTO, WAN, WAYPOINT, image_file, noise_image, replayed, serving
+from vector_model import VECTOR, make_vector_model
 
 try:
     from selenium import webdriver
@@ -379,3 +380,21 @@ def test_matrix_game_is_played_with_keys_and_a_gamepad_and_replays_exactly(page)
 
         page.open(server, PHONE)
         check_buttons_suit_a_phone(page)
+
+
+def test_keys_and_sliders_make_a_vector_and_the_return_is_shown(page):
+    make_vector_model()
+    with serving(VECTOR) as server:
+        page.open(server)
+        assert list(page.key_buttons()) == ["a0 = -1", "a0 = 1", "a1 = 2"]
+        page.pause()
+        page.press("reset", 0)
+        page.wait(lambda: (page["reward"].text, page["return"].text) == ("–", "0"))
+        both = ActionChains(page.driver).key_down(Keys.ARROW_LEFT).key_down(Keys.ARROW_UP)
+        both.send_keys(".").key_up(Keys.ARROW_LEFT).key_up(Keys.ARROW_UP).perform()
+        page.wait(lambda: page.frame() == 1)
+        page.driver.find_element("css selector", "#sliders input").send_keys(Keys.END)
+        page.press("step", 2)
+        assert page.bundle()[1].split() == ["(-1,2)", "(1,0)"]
+        found = summary(f"{VECTOR} --replay worldgen-bundle.zip -o a.npy")
+        page.wait(lambda: float(page["return"].text) == float(f"{found['return']:.3g}"))

@@ -55,7 +55,9 @@ def page(folder):
 
 
 @pytest.mark.parametrize(
-    ("prefix", "options"), [("", ""), ("/worldgen", "--base-path /worldgen")], ids=["root", "prefix"]
+    ("prefix", "options"),
+    [("", ""), ("/worldgen", "--base-path /worldgen")],
+    ids=["root", "prefix"],
 )
 def test_the_page_plays_through_nginx(page, port, prefix, options):  # noqa: F811
     Path("photo.png").write_bytes(image_file(noise_image(700, 700)))  # past nginx's 1 MiB
@@ -80,7 +82,8 @@ def test_the_page_plays_through_nginx(page, port, prefix, options):  # noqa: F81
 def test_a_proxy_that_drops_the_websocket_is_explained(page, port):  # noqa: F811
     with serving(f"{TINY} --allow-host gpu.test") as server:
         # With this final slash, nginx takes the prefix off.
-        with nginx(port, f"location /a/ {{ proxy_pass http://127.0.0.1:{server.port}/; }}"):
+        location = f"location /a/ {{ proxy_pass http://127.0.0.1:{server.port}/; }}"
+        with nginx(port, location):
             server.ready["url"] = f"http://gpu.test:{port}/a/?token={server.ready['token']}"
             page.open(server)
             assert "did not accept this page's WebSocket" in page["curtain-text"].text

@@ -11,6 +11,10 @@ function keyLabel(code) {
   return arrows.get(code) ?? code.replace(/^(Key|Digit)(?=.$)/, "");
 }
 
+function shortNumber(value) {
+  return String(Number(Math.abs(value) < 1000 ? value.toPrecision(3) : value.toFixed(0)));
+}
+
 // Whether a key belongs to the page's own fields and buttons, or to the browser.
 function isForPage(event) {
   if (document.pointerLockElement) return false;
@@ -126,6 +130,64 @@ class ActionControls extends Controls {
 
   takeAction() {
     return String([...this.held.values()].at(-1) ?? this.#idle);
+  }
+}
+
+// For a model whose action is a vector. Sliders set its numbers, and a held key overrides those in
+// which its action differs from the idle one, so that keys combine.
+class VectorControls extends Controls {
+  #actions;
+  #idle;
+  #numbers;
+
+  constructor(hello, onChange) {
+    super(onChange);
+    const { low, high, idle } = hello.vector;
+    this.#actions = new Map(hello.keys.map(({ code, action }) => [code, action.join()]));
+    this.#idle = idle;
+    this.#numbers = [...idle];
+    byId("keys").classList.add("named");
+    for (const action of new Set(this.#actions.values())) {
+      const keys = [...this.#actions].filter(([, each]) => each === action).map(([code]) => keyLabel(code));
+      const name = (i) => (idle.length > 1 ? `a${i} = ` : "");
+      const changes = this.#changesOf(action).map(([i, number]) => name(i) + shortNumber(number));
+      this.addButton(action, changes.join(", ") || "idle", keys);
+    }
+    idle.forEach((_, i) => this.#addSlider(i, low[i], high[i]));
+    byId("sliders").hidden = false;
+  }
+
+  valueOfKey(code) {
+    return this.#actions.get(code);
+  }
+
+  takeAction() {
+    const numbers = [...this.#numbers];
+    for (const action of this.held.values()) {
+      for (const [i, number] of this.#changesOf(action)) numbers[i] = number;
+    }
+    return `(${numbers})`;
+  }
+
+  #changesOf(action) {
+    return [...action.split(",").map(Number).entries()].filter(([i, number]) => number !== this.#idle[i]);
+  }
+
+  #addSlider(i, min, max) {
+    const slider = Object.assign(element("input", ""), { type: "range", min, max, step: "any", value: this.#idle[i] });
+    const [label, shown] = [element("label", `a${i}`), element("output", shortNumber(this.#idle[i]))];
+    const set = (number) => {
+      slider.value = this.#numbers[i] = number;
+      shown.value = shortNumber(number);
+      this.onChange();
+    };
+    // Five digits keep a vector of 256 numbers within the size of a message.
+    slider.oninput = () => set(Number(slider.valueAsNumber.toPrecision(5)));
+    slider.ondblclick = () => set(this.#idle[i]);
+    slider.onpointerup = () => slider.blur(); // the keys go back to the world
+    label.title = "Double-click to return to idle";
+    label.append(slider, shown);
+    byId("sliders").append(label);
   }
 }
 

@@ -21,7 +21,8 @@ function begin(hello) {
     send({ type: "input", id: ++lastId, action: controls.takeAction() });
     if (!panel.state.paused) screen.noteInput(lastId);
   };
-  const controls = new (hello.buttons > 0 ? KeyboardControls : ActionControls)(hello, sendInput);
+  const Kind = hello.vector ? VectorControls : hello.buttons > 0 ? KeyboardControls : ActionControls;
+  const controls = new Kind(hello, sendInput);
   panel = new Panel(hello, controls, send);
   document.addEventListener("visibilitychange", () => screen.forgetInputs());
   // Repeating the input keeps the latency measured while no key changes. The odd interval falls
@@ -45,6 +46,7 @@ function showState(state) {
 const HANDLERS = {
   hello: begin,
   state: showState,
+  outcome: (outcome) => panel.showScore(outcome),
   status: (status) => panel.showStatus(status),
   error: ({ text }) => panel.complain(text),
   notice: ({ text }) => panel.complain(text),

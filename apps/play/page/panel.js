@@ -38,6 +38,7 @@ class Panel {
   #slowReports = 0;
   #slowIsDismissed = false;
   #heldBackReports = 0;
+  #scoredFrame;
 
   constructor(hello, controls, send) {
     this.#hello = hello;
@@ -68,11 +69,20 @@ class Panel {
       if (state[id] !== before[id]) byId(id).value = state[id];
     }
     if (state.mark !== undefined && state.mark !== before.mark) this.toast(`Marked frame ${state.mark}.`, 2);
+    if (state.return !== undefined && state.frame !== this.#scoredFrame) this.showScore(state);
     if (state.steps !== before.steps) this.#slowIsDismissed = false;
     if (state.paused || state.steps !== before.steps) {
       this.#slowReports = 0;
       byId("slow").hidden = true;
     }
+  }
+
+  // After a reset or a rewind there is a return, but no reward yet.
+  showScore({ frame, reward, return: total }) {
+    this.#scoredFrame = frame;
+    byId("reward").textContent = reward === undefined ? "–" : shortNumber(reward);
+    byId("return").textContent = shortNumber(total);
+    byId("reward").parentElement.hidden = byId("return").parentElement.hidden = false;
   }
 
   // A banner takes two reports in a row, so that it does not flicker.
