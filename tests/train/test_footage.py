@@ -49,11 +49,12 @@ def test_action_files_read_alike(text, encoding):
     ("text", "cause"),
     [
         ("0 1 2", "has 3 actions, but there are 4 frames"),
-        ("0*999999999999999", "but there are 4 frames"),
-        ("0\n1\njump\n2", "line 3: 'jump' is not an action"),
-        ("0 1 -1 2", "not a whole number"),
-        ("0 1 1.5 2", "not a whole number"),
-        ("frame,action\n0,1\n1\n", "line 3"),
+        ("0*999999999999", "but there are 4 frames"),
+        ("0*999999999999999", "more than the limit"),
+        ("0\n1\njump\n2", "a.txt:3: unknown action 'jump'"),
+        ("0 1 -1 2", "there is no action -1"),
+        ("0 1 1.5 2", "unknown action '1.5'"),
+        ("frame,action\n0,1\n1\n", "a.txt:3"),
         ("[0, 1,", "a.txt"),
     ],
 )
@@ -128,5 +129,5 @@ def test_bad_footage_is_named(train):
     Path("data/a.mp4").write_text("not a video")
     assert "has no action file" in refused()
     Path("data/a.txt").write_text("0")
-    assert "a.mp4: not a video" in refused()
+    assert "a.mp4: is not an image, a video" in refused()
     assert not Path("run").exists()

@@ -123,7 +123,7 @@ def test_an_interrupted_run_resumes_to_the_same_weights(train, monkeypatch):
 def test_the_module_runs_to_a_time_limit(train):
     words = [*train.arguments, "--recipe=room", "--steps=1000000000", "--seconds=0.2", "-o", "run"]
     subprocess.run([sys.executable, "-B", "-m", "worldgen_train.train", *words], check=True)
-    assert sorted(contents("run")) == ["config.yaml", "model.safetensors", "resume.pt"]
+    assert sorted(contents("run")) == ["config.yaml", "log.jsonl", "model.safetensors", "resume.pt"]
 
 
 def test_nothing_good_is_overwritten(train):

@@ -15,7 +15,7 @@ from worldgen._arguments import PathLike, path_of
 from worldgen.media import half_of_memory
 
 VERSION = 1
-# What others call the arrays, after our own name.
+# What others call the arrays, after our own name. io/media/footage.cpp has the same for eval.
 NAMES = {
     "observations": ("observations", "obs", "frames", "images"),
     "actions": ("actions", "action"),
@@ -50,15 +50,19 @@ class Episode:
 
     def __post_init__(self) -> None:
         frames, actions, steps = self.observations, self.actions, len(self.actions)
-        if frames.ndim != 4 or frames.size == 0 or (frames.dtype != np.uint8 and frames.dtype.kind != "f"):
+        if (
+            frames.ndim != 4
+            or frames.size == 0
+            or (frames.dtype != np.uint8 and frames.dtype.kind != "f")
+        ):
             raise ValueError(
                 f"its observations are {frames.dtype} {list(frames.shape)}; expected pictures, as "
                 "uint8 [steps + 1, H, W, C]"
             )
         if len(frames) != steps + 1:
             raise ValueError(
-                f"it has {len(frames)} observations for {steps} actions; expected one more than the "
-                "actions, starting with that of the reset"
+                f"it has {len(frames)} observations for {steps} actions; expected one more than "
+                "the actions, starting with that of the reset"
             )
         if actions.ndim > 2 or not np.isfinite(actions).all():
             raise ValueError("its actions must be ids, [steps], or finite vectors, [steps, dim]")
@@ -67,26 +71,34 @@ class Episode:
         for name in ("rewards", "terminated", "truncated"):
             values = getattr(self, name)
             if values is not None and (values.shape != (steps,) or not np.isfinite(values).all()):
-                raise ValueError(f"its {name} must be one finite number for each of {steps} actions")
+                raise ValueError(
+                    f"its {name} must be one finite number for each of {steps} actions"
+                )
         for name in ("action_low", "action_high"):
             if getattr(self, name) is not None and getattr(self, name).shape != actions.shape[1:]:
                 raise ValueError(f"its {name} must have the shape of one action")
         if any(ends is not None and ends[:-1].any() for ends in (self.terminated, self.truncated)):
-            raise ValueError("it goes on after it has ended; save each episode in a file of its own")
+            raise ValueError(
+                "it goes on after it has ended; save each episode in a file of its own"
+            )
 
     @property
     def frame_actions(self) -> NDArray[Any]:
         """The action that led to each observation, as prompts take them. The first has zeros."""
-        return np.concatenate((np.zeros((1, *self.actions.shape[1:]), self.actions.dtype), self.actions))
+        return np.concatenate(
+            (np.zeros((1, *self.actions.shape[1:]), self.actions.dtype), self.actions)
+        )
 
     def save(self, path: PathLike) -> None:
         """An earlier file is replaced only once the new one is complete."""
         target = path_of(path, "an episode")
-        arrays = {f.name: getattr(self, f.name) for f in fields(self)} | {"version": VERSION}
+        arrays = {f.name: getattr(self, f.name) for f in fields(self)}
         staging = target.with_name(f".{target.name}.{os.getpid()}.tmp")
         try:
             with staging.open("wb") as file:
-                np.savez_compressed(file, **{k: v for k, v in arrays.items() if v is not None})
+                np.savez_compressed(
+                    file, version=VERSION, **{k: v for k, v in arrays.items() if v is not None}
+                )
                 file.flush()
                 os.fsync(file.fileno())
             staging.replace(target)
@@ -100,10 +112,9 @@ def stored_arrays(path: Path) -> dict[str, NDArray[Any]]:
         if sum(member.file_size for member in archive.infolist()) > half_of_memory():
             raise ValueError("it would take more than half of this machine's memory")
     with np.load(path) as file:
-        keys = {key.lower(): key for key in file.files}
-        if "version" in keys and int(file[keys["version"]]) > VERSION:
+        if "version" in file.files and file["version"].item() > VERSION:
             raise ValueError("it is from a later worldgen; upgrade to read it")
-        found = {ours: [keys[n] for n in names if n in keys] for ours, names in NAMES.items()}
+        found = {ours: [n for n in names if n in file.files] for ours, names in NAMES.items()}
         for needed in ("observations", "actions"):
             if not found[needed]:
                 raise ValueError(f"it has no array named {needed}, only {', '.join(file.files)}")
@@ -119,8 +130,13 @@ def tidied(arrays: dict[str, Any]) -> Episode:
     is_id = actions.dtype.kind != "f" and width == 1
     arrays["observations"] = frames[..., None] if frames.ndim == 3 else frames
     arrays["actions"] = (
-        actions.reshape(-1).astype(np.int64) if is_id else actions.reshape(-1, width).astype(np.float32)
+        actions.reshape(-1).astype(np.int64)
+        if is_id
+        else actions.reshape(-1, width).astype(np.float32)
     )
+    for name in ("terminated", "truncated"):
+        if name in arrays and arrays[name].size == 1:  # one flag, for how the episode ended
+            arrays[name] = (np.arange(len(actions)) == len(actions) - 1) * arrays[name].item()
     for name in ("rewards", "action_low", "action_high", "terminated", "truncated"):
         if name in arrays:
             kind = bool if name in ("terminated", "truncated") else np.float32
@@ -144,7 +160,11 @@ def read_episode(path: Path) -> Episode:
 def episode_files(path: PathLike) -> list[Path]:
     """The .npz file itself, or those of a folder. For any other path there are none."""
     place = path_of(path, "episodes")
-    files = sorted(f for f in place.iterdir() if not f.name.startswith(".")) if place.is_dir() else [place]
+    files = (
+        sorted(f for f in place.iterdir() if not f.name.startswith("."))
+        if place.is_dir()
+        else [place]
+    )
     return [file for file in files if file.suffix.lower() == ".npz"]
 
 

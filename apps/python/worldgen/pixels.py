@@ -34,7 +34,9 @@ def small_frames(frames: NDArray[Any], size: Size, crop: Crop | None) -> NDArray
     if crop is not None:
         left, top, width, height = crop
         if left + width > frames.shape[2] or top + height > frames.shape[1]:
-            raise ValueError(f"the crop reaches outside the frames of {frames.shape[2]}x{frames.shape[1]}")
+            raise ValueError(
+                f"the crop reaches outside the frames of {frames.shape[2]}x{frames.shape[1]}"
+            )
         frames = frames[:, top : top + height, left : left + width]
     frames = frames[..., None] if frames.ndim == 3 else frames
     return read_frames(frames, (size[1], size[0], 3), fit="stretch")

@@ -44,17 +44,64 @@ def make_parser() -> argparse.ArgumentParser:
     add, side = parser.add_argument, r"([1-9]\d*)"
     positive = numbers(side, "a whole number from 1")
     add("source", metavar="ENV_ID", help="such as Pendulum-v1 or ALE/Pong-v5")
-    add("--minari", action="store_true", help="it is a local Minari data set's id or folder instead")
-    add("-o", "--output", type=Path, default="episodes", metavar="DIR", help="added to (default: episodes)")
+    add(
+        "--minari", action="store_true", help="it is a local Minari data set's id or folder instead"
+    )
+    add(
+        "-o",
+        "--output",
+        type=Path,
+        default="episodes",
+        metavar="DIR",
+        help="added to (default: episodes)",
+    )
     add("--episodes", type=positive, metavar="N", help="default: 100, or all of a data set")
     add("--steps", type=positive, metavar="N", help="stop after the episode that reaches N steps")
-    add("--max-steps", type=positive, metavar="N", help="of an episode (default: its limit, or 10,000)")
-    add("--size", type=numbers(f"{side}x{side}", "WxH"), default=(64, 64), metavar="WxH", help="default: 64x64")
-    add("--crop", type=numbers(rf"(\d+),(\d+),{side},{side}", "X,Y,W,H"), metavar="X,Y,W,H", help="before resizing")
-    add("--hold", type=positive, default=1, metavar="N", help="hold each random action for 1 to N steps")
-    add("--policy", metavar="MODULE:NAME", help="a function from a frame to an action, in place of random ones")
-    add("--seed", type=numbers(r"(\d+)", "a whole number from 0"), default=0, help="episode i has seed + i")
-    add("--set", type=keyword, action="append", default=[], metavar="NAME=VALUE", help="for gymnasium.make")
+    add(
+        "--max-steps",
+        type=positive,
+        metavar="N",
+        help="of an episode (default: its limit, or 10,000)",
+    )
+    add(
+        "--size",
+        type=numbers(f"{side}x{side}", "WxH"),
+        default=(64, 64),
+        metavar="WxH",
+        help="default: 64x64",
+    )
+    add(
+        "--crop",
+        type=numbers(rf"(\d+),(\d+),{side},{side}", "X,Y,W,H"),
+        metavar="X,Y,W,H",
+        help="before resizing",
+    )
+    add(
+        "--hold",
+        type=positive,
+        default=1,
+        metavar="N",
+        help="hold each random action for 1 to N steps",
+    )
+    add(
+        "--policy",
+        metavar="MODULE:NAME",
+        help="a function from a frame to an action, in place of random ones",
+    )
+    add(
+        "--seed",
+        type=numbers(r"(\d+)", "a whole number from 0"),
+        default=0,
+        help="episode i has seed + i",
+    )
+    add(
+        "--set",
+        type=keyword,
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="for gymnasium.make",
+    )
     return parser
 
 
@@ -63,7 +110,10 @@ def action_fields(space: Any, actions: Sequence[Any]) -> dict[str, Any]:
     from gymnasium import spaces
 
     if isinstance(space, spaces.Discrete):
-        return {"actions": np.array(actions, np.int64).reshape(-1) - space.start, "action_count": int(space.n)}
+        return {
+            "actions": np.array(actions, np.int64).reshape(-1) - space.start,
+            "action_count": int(space.n),
+        }
     box = spaces.flatten_space(space)
     if not isinstance(box, spaces.Box):
         raise ValueError(f"actions of no fixed size cannot be recorded: {space}")
@@ -124,7 +174,9 @@ def converted(args: argparse.Namespace) -> Iterator[Episode]:
     data = minari.MinariDataset(folder) if folder.is_dir() else minari.load_dataset(args.source)
     key = picture_key(data.observation_space)
     if key is None and not is_picture(data.observation_space):
-        raise ValueError(f"{args.source}: its observations are not pictures: {data.observation_space}")
+        raise ValueError(
+            f"{args.source}: its observations are not pictures: {data.observation_space}"
+        )
     for episode in data.iterate_episodes():
         frames = episode.observations if key is None else episode.observations[key]
         actions = iterate(batch_space(data.action_space, len(episode.rewards)), episode.actions)
@@ -154,7 +206,9 @@ def record(args: argparse.Namespace) -> None:
     try:
         fcntl.flock(lock, fcntl.LOCK_EX)
         returns, steps = [], 0
-        for number, episode in enumerate(itertools.chain(opening, episodes), next_number(args.output)):
+        for number, episode in enumerate(
+            itertools.chain(opening, episodes), next_number(args.output)
+        ):
             episode.save(args.output / f"episode-{number:06}.npz")
             returns.append(0.0 if episode.rewards is None else float(episode.rewards.sum()))
             steps += len(episode.actions)

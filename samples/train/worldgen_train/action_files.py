@@ -55,8 +55,8 @@ def read_actions(
     """An id for each frame, or a vector of `dim`. `shape` is [frames] or [clips, frames]."""
     wanted = (*shape, dim) if dim else shape
     if path.suffix.lower() != ".npy":
-        read = worldgen_module().read_actions
-        return read(path, names, dim=dim, frames=int(np.prod(shape))).reshape(wanted)
+        options = {"count": len(names) or None, "dim": dim, "frames": int(np.prod(shape))}
+        return worldgen_module().read_actions(path, names, **options).reshape(wanted)
     array = load_array(path)  # which, unlike a rollout's, may have a row for each clip
     if array.shape not in (wanted, *((shape, (*shape, 1)) if dim < 2 else ())):
         hint = "; for vectors, give --set action_dim=N" if array.shape[:-1] == shape else ""

@@ -12,6 +12,8 @@ from worldgen_train.sources import Source
 
 def open_data(path: Path, recipe: Recipe, names: list[str], device: str) -> Footage | Episodes:
     spec, clips = recipe.spec, (recipe.batch, recipe.clip_frames, device)
+    if not path.exists():
+        raise ValueError(f"{path}: does not exist")
     episodes = read_episodes(path, spec)
     if spec.reward_head and not episodes:
         raise ValueError(f"{path}: reward_head needs .npz episodes, which have rewards")

@@ -53,11 +53,13 @@ def embed(w: Weights, spec: Spec, frames: Tensor) -> Tensor:
 
 
 def with_actions(w: Weights, spec: Spec, x: Tensor, actions: Tensor) -> Tensor:
-    """Vectors [B, F, dim] join the tokens [B, F, tokens, d_model]. Ids act through adaLN instead."""
+    """Vectors [B, F, dim] join the tokens [B, F, tokens, d_model]. Ids act through adaLN."""
     if not spec.action_dim:
         return x
     low, high = w["action_vector.low"], w["action_vector.high"]
-    embedded = linear(w, "action_vector.embed", (2 * (actions - low) / (high - low) - 1).clamp(-1, 1))
+    embedded = linear(
+        w, "action_vector.embed", (2 * (actions - low) / (high - low) - 1).clamp(-1, 1)
+    )
     mixed = linear(w, "action_vector.mix", nn.rms_norm(x, x.shape[-1:], None, RMS_EPSILON))
     return x + linear(w, "action_vector.out", nn.silu(mixed + embedded[:, :, None]))
 

@@ -45,7 +45,9 @@ def read_episode(file: Path, spec: Spec) -> EpisodeRecording:
     episode = worldgen_module("episodes").read_episode(file)
     entries = model_entries(episode)
     if entries["action_dim"] != spec.action_dim:
-        found, wanted = (f"vectors of {n}" if n else "ids" for n in (entries["action_dim"], spec.action_dim))
+        found, wanted = (
+            f"vectors of {n}" if n else "ids" for n in (entries["action_dim"], spec.action_dim)
+        )
         raise ValueError(f"{file}: its actions are {found}, but the model's are {wanted}")
     if spec.reward_head and not entries["reward_head"]:
         raise ValueError(f"{file}: has no rewards; to train without, give --set reward_head=false")
@@ -78,7 +80,9 @@ class Episodes:
 
     fact_count = 0
 
-    def __init__(self, episodes: list[EpisodeRecording], batch: int, frames: int, device: str) -> None:
+    def __init__(
+        self, episodes: list[EpisodeRecording], batch: int, frames: int, device: str
+    ) -> None:
         self.recordings, self.batch, self.length, self.device = episodes, batch, frames, device
         self.frames = torch.cat([each.frames for each in episodes])
         self.actions = torch.cat([each.actions for each in episodes])
@@ -96,7 +100,7 @@ class Episodes:
         self.action_count = max(played, *(each.action_count for each in episodes))
 
     def bounds(self) -> Tensor:
-        """[2, dim]: the environment's where it has them, and otherwise those of the actions played."""
+        """[2, dim]: the environment's where it has them, or else those of the actions played."""
         played = torch.stack(self.actions[self.follows_action].aminmax(dim=0))
         stated = self.recordings[0].bounds
         return played if stated is None else torch.where(stated.abs() < 1e30, stated, played)

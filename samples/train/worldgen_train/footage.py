@@ -103,13 +103,12 @@ def footage_files(folder: Path) -> list[Path]:
 
 def read_recordings(path: Path, spec: Spec, names: Sequence[str]) -> list[Recording]:
     """`path` is a folder, or one array or video whose actions lie beside it."""
-    if not path.exists():
-        raise ValueError(f"{path}: does not exist")
     files = visible_files(path if path.is_dir() else path.parent)
     chosen = footage_files(path) if path.is_dir() else [path]
     if not chosen:
         raise ValueError(
-            f"{path}: has neither frames.npy nor videos ({' '.join(VIDEO_SUFFIXES)}), nor .npz episodes"
+            f"{path}: has neither frames.npy nor videos ({' '.join(VIDEO_SUFFIXES)}), "
+            "nor .npz episodes"
         )
     # A missing file is reported before anything is decoded.
     stems = ["actions" if file.suffix.lower() == ".npy" else file.stem for file in chosen]

@@ -53,6 +53,11 @@ def noise_levels(recipe: Recipe, clips: Clips, prefix: Tensor) -> Tensor:
     least, most = recipe.clean_share
     clean_share = least + (most - least) * torch.rand(shape[0], 1, device=device).square()
     t = t.masked_fill(pick > 1 - recipe.blind_share, 1.0).masked_fill(pick < clean_share, 0.0)
+    if recipe.next_frame_share > 0:
+        last = shape[1] - 1 if clips.used is None else clips.used.sum(1, keepdim=True) - 1
+        is_target = torch.arange(shape[1], device=device) >= last
+        is_chosen = torch.rand(shape[0], 1, device=device) < recipe.next_frame_share
+        t = torch.where(is_chosen, is_target.float(), t)
     if clips.novel is not None:
         t = torch.where(clips.novel & (pick > 0.3), 1 - 0.6 * torch.rand_like(t) ** 1.5, t)
     if clips.recalled is not None:

@@ -27,7 +27,13 @@ def initialised(fresh: Weights, init: Path) -> Weights:
         raise ValueError(f"--init: {path} does not exist")
     try:
         stored = read_state_dict(path)
-    except (RuntimeError, EOFError, AttributeError, pickle.UnpicklingError, SafetensorError) as error:
+    except (
+        RuntimeError,
+        EOFError,
+        AttributeError,
+        pickle.UnpicklingError,
+        SafetensorError,
+    ) as error:
         raise ValueError(f"{path}: is not a whole checkpoint of a model's tensors") from error
     rows, own = stored.get("action_emb.weight"), fresh.get("action_emb.weight")
     if rows is not None and own is not None and rows.shape[1:] == own.shape[1:]:
@@ -37,9 +43,11 @@ def initialised(fresh: Weights, init: Path) -> Weights:
         found, wanted = (list(w[name].shape) if name in w else None for w in (stored, fresh))
         if found != wanted and not (name.startswith(OPTIONAL) and None in (found, wanted)):
             raise ValueError(
-                f"{path}: has {found or 'nothing'} as {name}, but this model has {wanted or 'nothing'}; "
-                "give its shape with --config"
+                f"{path}: has {found or 'nothing'} as {name}, "
+                f"but this model has {wanted or 'nothing'}; give its shape with --config"
             )
     if added := {name.partition(".")[0] for name in fresh.keys() - stored.keys() - {PROBE}}:
-        print(f"{path} has no {' or '.join(sorted(added))}, which starts untrained", file=sys.stderr)
+        print(
+            f"{path} has no {' or '.join(sorted(added))}, which starts untrained", file=sys.stderr
+        )
     return {name: stored.get(name, tensor).clone() for name, tensor in fresh.items()}

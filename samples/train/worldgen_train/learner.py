@@ -136,7 +136,7 @@ class Learner:
 
     @torch.no_grad()
     def validate(self, source: Source) -> float:
-        """The loss on the same clips and noise every time. Training's random numbers stay as they are."""
+        """The loss on the same clips and noise every time, without moving training's generator."""
         cards = [self.totals.device] if self.totals.is_cuda else []
         with torch.random.fork_rng(cards), sdpa_kernel(ATTENTION):
             torch.manual_seed(0)

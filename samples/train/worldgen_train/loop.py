@@ -94,7 +94,11 @@ def train(
             is_saved = progress.seconds - saved >= save_seconds
             is_stored = is_last or is_kept or is_saved
             if is_stored or progress.seconds - logged >= LOG_SECONDS:
-                entry = {"step": progress.steps, "seconds": progress.seconds, "loss": totals[1] / totals[0]}
+                entry = {
+                    "step": progress.steps,
+                    "seconds": progress.seconds,
+                    "loss": totals[1] / totals[0],
+                }
                 line = log_line(progress, totals)
                 if held_out is not None and is_stored:
                     entry["val_loss"] = learner.validate(held_out)

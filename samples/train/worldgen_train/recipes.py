@@ -24,6 +24,8 @@ class Recipe:
     noise_centre: float = 0.4
     clean_share: tuple[float, float] = (0.0, 0.75)  # the range over clips
     blind_share: float = 0.15
+    # Of clips whose last frame is pure noise and whose others are clean, as in a one-step rollout.
+    next_frame_share: float = 0.0
     action_dropout: float = 0.12  # to action 0, for guidance
     recall_weight: float = 0.0  # extra, of Clips.recalled
     # Of a linear probe that reads Clips.facts from every token. Returning walls are rare, and this
@@ -100,7 +102,7 @@ FOOTAGE = Recipe(
 
 # One pass predicts a frame, which suits an environment whose next frame follows from the last few.
 SMALL = Recipe(
-    replace(LARGE_PATCHES, width=32, height=32, d_model=96, n_heads=3, n_blocks=3, n_window=4),
+    replace(LARGE_PATCHES, width=32, height=32, d_model=64, n_heads=2, n_blocks=3, n_window=4),
     sections={"sampling": {"steps": 1, "commit": "clean"}},
     steps=4000,
     batch=16,
@@ -108,6 +110,7 @@ SMALL = Recipe(
     other_rate=3e-3,
     clean_share=(0.6, 0.6),
     blind_share=0.4,
+    next_frame_share=0.9,
     action_dropout=0.0,
     wear=0.2,
     motion_weight=4.0,

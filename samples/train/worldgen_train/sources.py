@@ -27,7 +27,7 @@ class Clips:
     # Like `frames`, with the faults that a rollout's own frames tend to have. The model gets these.
     faulty: Tensor | None = None
     used: Tensor | None = None  # [B, F]: false past the end of an episode
-    # [B, F, 3]: the reward that came with each frame, whether it is terminal, and 1 if it has these.
+    # [B, F, 3]: each frame's reward, whether it is terminal, and 1 if it has these.
     outcomes: Tensor | None = None
 
 

@@ -61,7 +61,12 @@ def make_parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("--recipe", type=str.lower, choices=RECIPES, help="default with --data: footage")
     add("--data", type=Path, metavar="PATH", help=".npz episodes, videos, or frames.npy")
-    add("--val", type=Path, metavar="PATH", help="held-out data of the same kind, to log the loss on")
+    add(
+        "--val",
+        type=Path,
+        metavar="PATH",
+        help="held-out data of the same kind, to log the loss on",
+    )
     add("--init", type=Path, metavar="WEIGHTS", help="a checkpoint or a run's folder to start from")
     add("--action-names", type=action_names, metavar="A,B,...", help="of --data's ids, from 0")
     add("-o", "--output", type=Path, metavar="DIR", required=True, help="a run there is resumed")
@@ -242,9 +247,17 @@ def run(args: argparse.Namespace) -> int:
 
 def main() -> None:
     parser = make_parser()
+    told: set[str] = set()
+
+    def warn_once(text: str) -> None:
+        """A problem is told once, however many files have it."""
+        if (problem := text.rpartition(": ")[2]) not in told:
+            told.add(problem)
+            print(f"warning: {text}", file=sys.stderr)
+
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda text, *_: print(f"warning: {text}", file=sys.stderr)
+            warnings.showwarning = lambda text, *_: warn_once(str(text))
             sys.exit(run(parser.parse_args()))
     except (OSError, ValueError) as error:
         parser.exit(2, f"error: {error}\n")

@@ -27,7 +27,10 @@ def initial_weights(spec: Spec, n_actions: int = 4) -> Weights:
     if spec.rope_type == "vid":
         raise ValueError("untrained weights exist for every rope_type but `vid`")
     d, half, p = spec.d_model, spec.d_model // 2, spec.patch_size
-    w = {"registers": torch.randn(1, d) * d**-0.5, "action_emb.weight": torch.randn(1 if spec.action_dim else n_actions, d)}
+    w = {
+        "registers": torch.randn(1, d) * d**-0.5,
+        "action_emb.weight": torch.randn(1 if spec.action_dim else n_actions, d),
+    }
 
     def add_layer(name: str, *shape: int) -> None:
         w[name + ".weight"] = torch.randn(shape) * (3 * math.prod(shape[1:])) ** -0.5
@@ -86,7 +89,9 @@ def initial_weights(spec: Spec, n_actions: int = 4) -> Weights:
             # Either way, logits start with a deviation of d_head ** 0.25.
             add_norm(b + name, spec.d_head, spec.d_head**-0.125 * spec.logit_scale**-0.5)
     if spec.action_dim:
-        w["action_vector.low"], w["action_vector.high"] = torch.tensor([[-1.0], [1.0]]).repeat(1, spec.action_dim)
+        w["action_vector.low"], w["action_vector.high"] = torch.tensor([[-1.0], [1.0]]).repeat(
+            1, spec.action_dim
+        )
         add_layer("action_vector.embed", d, spec.action_dim)
         add_layer("action_vector.mix", d, d)
         add_layer("action_vector.out", d, d)
