@@ -115,6 +115,28 @@ TEST_CASE("vectors and rewards: a world's frames and outcomes are the same in an
   }
 }
 
+// Each setting is an Engine::Group of its own, whose sequences point into its `inputs`. Those must
+// stay in place as Engine::group() adds further groups.
+TEST_CASE("vectors: a world keeps its action beside worlds with other settings") {
+  Engine engine = make_engine(shape_with(2, true).build());
+  const auto frames_of = [&](const std::vector<int>& step_counts) {
+    std::vector<World> worlds;
+    std::vector<StepRequest> requests;
+    worlds.reserve(step_counts.size());
+    requests.reserve(step_counts.size());
+    for (const int steps : step_counts) {
+      World& world = worlds.emplace_back(engine, 1, Sampling{steps, 1, Commit::kClean});
+      requests.push_back({&world, action_of(2, steps, 0)});
+    }
+    return step_worlds(engine, requests);
+  };
+  const std::vector<Step> together = frames_of({1, 2, 3});
+  for (const int steps : {1, 2, 3}) {
+    CAPTURE(steps);
+    CHECK(same_bits(together[steps - 1].values, frames_of({steps}).front().values));
+  }
+}
+
 TEST_CASE("vectors and rewards: rollouts agree with the CPU's" * doctest::test_suite("cuda")) {
   for (const int size : {1, 2, 3, 37}) {
     CAPTURE(size);
