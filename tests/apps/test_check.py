@@ -139,4 +139,6 @@ def test_the_estimate_is_within_a_tenth_of_the_h100s_figures(batch, megabytes):
 
 def test_memory_is_refused_where_it_has_no_meaning():
     assert "only bf16" in call("inspect", "room", "--dtype", "fp8", status=2)
-    assert "not a world model's config" in call("inspect", "../model/model.pt", "--batch=2", status=2)
+    assert "not a world model's config" in call(
+        "inspect", "../model/model.pt", "--batch=2", status=2
+    )

@@ -398,3 +398,5 @@ def test_keys_and_sliders_make_a_vector_and_the_return_is_shown(page):
         assert page.bundle()[1].split() == ["(-1,2)", "(1,0)"]
         found = summary(f"{VECTOR} --replay worldgen-bundle.zip -o a.npy")
         page.wait(lambda: float(page["return"].text) == float(f"{found['return']:.3g}"))
+        page.open(server, PHONE)
+        check_buttons_suit_a_phone(page)

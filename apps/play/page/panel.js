@@ -80,6 +80,7 @@ class Panel {
   // After a reset or a rewind there is a return, but no reward yet.
   showScore({ frame, reward, return: total }) {
     this.#scoredFrame = frame;
+    document.body.classList.add("scored");
     byId("reward").textContent = reward === undefined ? "–" : shortNumber(reward);
     byId("return").textContent = shortNumber(total);
     byId("reward").parentElement.hidden = byId("return").parentElement.hidden = false;
