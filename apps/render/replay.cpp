@@ -15,7 +15,7 @@
 namespace worldgen::apps {
 namespace {
 
-void refuse_rivals(const RenderOptions& options, const io::Bundle& bundle) {
+void refuse_rivals(const RenderOptions& options, bool takes_prompt, bool takes_state) {
   const JobOptions& job = options.job;
   for (const auto& [flag, given] : {std::pair("actions", job.actions.has_value()),
                                     {"actions-per", job.actions_per_frame.has_value()},
@@ -23,10 +23,10 @@ void refuse_rivals(const RenderOptions& options, const io::Bundle& bundle) {
                                     {"temperature", job.world.temperature.has_value()},
                                     {"seed", job.world.seed.has_value()},
                                     {"noise", job.noise.has_value()},
-                                    {"prompt", job.prompt && !bundle.after_prompt},
+                                    {"prompt", job.prompt && !takes_prompt},
                                     {"text", !job.texts.empty()},
                                     {"switch-at", !job.switch_at.empty()},
-                                    {"resume", job.resume && !bundle.after_state},
+                                    {"resume", job.resume && !takes_state},
                                     {"steps", job.world.sampling.steps.has_value()},
                                     {"cfg", job.world.sampling.guidance.has_value()},
                                     {"commit", job.world.sampling.commit.has_value()},
@@ -55,8 +55,9 @@ std::string describe_difference(const io::Bundle& bundle, const HostModel& model
 }  // namespace
 
 Replay::Replay(const RenderOptions& flags) : path_(*flags.replay) {
+  refuse_rivals(flags, true, true);  // those that no bundle takes
   bundle_ = io::read_bundle(path_);
-  refuse_rivals(flags, bundle_);
+  refuse_rivals(flags, bundle_.after_prompt, bundle_.after_state);
   if (bundle_.after_prompt && !flags.job.prompt)
     io::refuse(path_,
                "begins after a clip; give the --prompt and its options that worldgen play had");

@@ -1,6 +1,7 @@
 """What a client can do with their world, through the page's own protocol."""
 
 import os
+import re
 import shutil
 import zipfile
 from pathlib import Path
@@ -180,13 +181,16 @@ def test_a_world_that_overflows_stops_and_can_be_rewound():
 
 
 def test_marks_share_a_budget():
-    with serving(f"{WAYPOINT} --marks-mib 1") as server:  # a mark takes 0.31 MiB
-        first, second, third, fourth = (server.join_paused() for _ in range(4))
-        for player in (first, second, third, first):
+    with serving(f"{WAYPOINT} --marks-mib 0") as server:
+        size = float(re.search(r"takes ([\d.]+) MiB", server.join_paused().fails("mark"))[1])
+    assert 0.25 < size < 0.5
+    with serving(f"{WAYPOINT} --marks-mib 1") as server:
+        first, *others, last = (server.join_paused() for _ in range(int(1 / size) + 1))
+        for player in (first, *others, first):
             assert player.do("mark")["mark"] == 0
-        assert "--marks-mib" in fourth.fails("mark")
+        assert "--marks-mib" in last.fails("mark")
         first.do("reset")
-        assert fourth.do("mark")["mark"] == 0
+        assert last.do("mark")["mark"] == 0
 
 
 @needs_ffmpeg

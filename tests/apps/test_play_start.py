@@ -27,6 +27,7 @@ def rendered(words):
 )
 def test_a_world_goes_on_as_a_render_does_and_replays(model, first, start, action):
     run(f"{model} {first} --frames 6 -o clip.npy --save-state state")
+    np.save("clip.npy", display(np.load("clip.npy")))  # Wan's floats would look like [0, 1]
     with serving(f"{model} {start} --fps 1000 --encoding png") as server:
         player = server.join_paused()
         player.step(2, action)

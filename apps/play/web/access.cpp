@@ -59,7 +59,10 @@ void log_refusal(const std::string& reason) {
     forget_at = now + std::chrono::minutes(1);
   }
   if (logged.size() == kMostInAMinute || !logged.insert(reason).second) return;
-  warn(fmt::format("refused a connection: {}{}", reason,
+  std::string text;  // a client's bytes above ASCII may be a terminal's controls
+  for (const unsigned char c : reason)
+    text += c < 0x80 ? std::string(1, static_cast<char>(c)) : fmt::format("\\x{:02x}", c);
+  warn(fmt::format("refused a connection: {}{}", text,
                    logged.size() == kMostInAMinute ? " (no more are logged this minute)" : ""));
 }
 
