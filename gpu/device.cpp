@@ -7,6 +7,7 @@
 #include "gpu/driver.h"
 #include "gpu/kernels/step/launches.h"
 #include "gpu/module.h"
+#include "gpu/runtime/cudnn_filter.h"
 #include "gpu/runtime/kernel_switch.h"
 #include "gpu/runtime/unavailable.h"
 
@@ -187,3 +188,5 @@ void Device::wait() {
 }  // namespace worldgen::gpu
 
 int worldgen_cuda_version() { return CUDART_VERSION; }
+
+void worldgen_cuda_describe_cudnn(std::string& text) { worldgen::gpu::describe_cudnn(text); }

@@ -67,9 +67,22 @@ program_suite() {
     "$python" -B -m pytest "${options[@]}" tests/apps | tee "$logs/apps"
 }
 
+# It needs PyTorch and Gymnasium, as the trainer's environment has.
+python_suite() {
+  local with_torch=.cache/train/bin/python
+  [[ -x $with_torch ]] || with_torch=$python
+  if [[ ! -d $build/python ]] || ! "$with_torch" -c 'import gymnasium, torch' 2>/dev/null; then
+    echo "Skipped: tests/python/test_cuda.py, which needs the Python package, PyTorch and Gymnasium"
+    return
+  fi
+  WORLDGEN=$build/worldgen WORLDGEN_DEVICE=cuda PYTHONPATH=$build/python \
+    "$with_torch" -B -m pytest -q -rfEs -p no:cacheprovider tests/python/test_cuda.py
+}
+
 failed=()
 backend_suite &
 program_suite || failed+=("the program's tests")
+python_suite || failed+=("the Python package's tests")
 wait $! || failed+=("the back-end suite")
 if [[ $(WORLDGEN_GPU_KERNELS=warp "$build/worldgen" bench --seconds 0.1 --json) == *per-warp* ]]; then
   echo "With per-warp kernels:"

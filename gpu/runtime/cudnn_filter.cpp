@@ -1,6 +1,5 @@
 #include "gpu/runtime/cudnn_filter.h"
 
-#include "gpu/module.h"
 #include "gpu/runtime/unavailable.h"
 
 #ifdef WORLDGEN_HAS_CUDNN
@@ -180,7 +179,7 @@ void CudnnFilter::apply(const uint16_t* input, uint16_t* output, const uint16_t*
 
 }  // namespace worldgen::gpu
 
-void worldgen_cuda_describe_cudnn(std::string& text) {
+void worldgen::gpu::describe_cudnn(std::string& text) {
   void* library = worldgen::gpu::open_cudnn();
   void* version = library == nullptr ? nullptr : dlsym(library, "cudnnGetVersion");
   Dl_info where{};
@@ -194,7 +193,7 @@ void worldgen_cuda_describe_cudnn(std::string& text) {
 
 #else
 
-void worldgen_cuda_describe_cudnn(std::string& text) { text = "built without cuDNN"; }
+void worldgen::gpu::describe_cudnn(std::string& text) { text = "built without cuDNN"; }
 
 namespace worldgen::gpu {
 

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <string>
 
 #include "gpu/runtime/layouts.h"
 #include "gpu/runtime/stream.h"
@@ -16,6 +17,8 @@ struct FilterShape {
   bool fp16 = false;  // otherwise bf16
   bool relu = false;
 };
+
+void describe_cudnn(std::string& text);  // its version and its file, or that there is none
 
 // A zero-padded convolution by cuDNN, of one shape and with one algorithm, so a batch cannot change
 // a bit. cuDNN is slow to load, so that happens with the first of these.

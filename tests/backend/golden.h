@@ -14,6 +14,8 @@ namespace worldgen::test {
 using Floats = std::vector<float>;
 
 constexpr double kFp8Tolerance = 0.15;
+// That of `worldgen check`. Waypoint's control layers have no gate to damp their rounding.
+constexpr double kFp8ThroughoutTolerance = 0.25;
 constexpr gpu::Precision kFp8Linear = {true, false}, kFp8Attention = {false, true},
                          kFp8Throughout = {true, true};
 

@@ -3,6 +3,7 @@
 
 #include "gpu/kernels/attention/heads.cuh"
 #include "gpu/kernels/attention/launches.h"
+#include "gpu/kernels/common/tile_engine.cuh"
 
 namespace worldgen::gpu {
 namespace {
@@ -12,10 +13,12 @@ constexpr int kRunTokens = 16;
 
 // Of a run of the ring's tokens, a thread takes 2 features of all values and 16 of two keys. A slot
 // may begin and end within a run. blockIdx is (part of those, sequence).
+template <int kHeadSize>
 __global__ void __launch_bounds__(kThreads)
     store_fp8_slot(const __grid_constant__ StoreFp8Slot job) {
   release_next_kernel();
-  const LayerView &from = job.from, &to = job.to;
+  LayerView from = job.from, to = job.to;
+  from.head_size = to.head_size = kHeadSize;  // for the compiler
   const Sequence& sequence = job.batch.sequences[blockIdx.y];
   const int item = blockIdx.x * kThreads + threadIdx.x, pair = item % (to.width() / 2);
   const int slot_start = sequence.rings[to.ring].write_slot * to.tokens;
@@ -26,32 +29,39 @@ __global__ void __launch_bounds__(kThreads)
   const auto in_slot = [&](int token) {
     return unsigned(token - slot_start) < unsigned(to.tokens);
   };
-  const auto source = [&](int token, int first) {
-    return staged + from.index(head, in_slot(token) ? token - slot_start : 0, first);
+  const auto source = [&](int token, int first) -> uint32_t {
+    return from.index(head, in_slot(token) ? token - slot_start : 0, first);
   };
+  uint32_t key_places[4], value_places[kRunTokens];
+#pragma unroll
+  for (int i = 0; i < 4; ++i)
+    key_places[i] = from.keys + source(run + i / 2 * 8 + pair % 8, key_feature + i % 2 * 8);
+#pragma unroll
+  for (int i = 0; i < kRunTokens; ++i) value_places[i] = from.values + source(run + i, feature);
+  Bf16* const state = sequence.state;
+  pin(key_places);
+  pin(value_places);
   await_inputs();
-  if (sequence.state == nullptr) return;
 
   Octet keys[2][2];
   float values[2][kRunTokens];
 #pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    keys[i / 2][i % 2] =
-        Octet::load(source(run + i / 2 * 8 + pair % 8, key_feature + i % 2 * 8) + from.keys);
-  }
+  for (int i = 0; i < 4; ++i) keys[i / 2][i % 2] = Octet::load(staged + key_places[i]);
 #pragma unroll
   for (int i = 0; i < kRunTokens; ++i) {
     // Attention gives stale values a weight of zero, which would not cancel a NaN.
-    const float2 two = load_pair(source(run + i, feature) + from.values);
+    const float2 two = load_pair(staged + value_places[i]);
     values[0][LayerView::fp8_place(i)] = fmaxf(two.x, -kLargestFp8);
     values[1][LayerView::fp8_place(i)] = fmaxf(two.y, -kLargestFp8);
   }
+  pin(values[0]);
+  if (state == nullptr) return;
 
   const auto sixteen = [](const float* low, const float* high) {
     return uint4{pack_fp8(low), pack_fp8(low + 4), pack_fp8(high), pack_fp8(high + 4)};
   };
-  auto* key_ring = reinterpret_cast<uint8_t*>(sequence.state + to.keys);
-  auto* value_ring = reinterpret_cast<uint8_t*>(sequence.state + to.values);
+  auto* key_ring = reinterpret_cast<uint8_t*>(state + to.keys);
+  auto* value_ring = reinterpret_cast<uint8_t*>(state + to.values);
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     const int token = run + 8 * half + pair % 8;
@@ -60,7 +70,7 @@ __global__ void __launch_bounds__(kThreads)
         sixteen(keys[half][0].v, keys[half][1].v);
 #pragma unroll
     for (int i = 0; i < 2 && token < to.sink_tokens; ++i) {
-      keys[half][i].store(sequence.state + to.sink_keys +
+      keys[half][i].store(state + to.sink_keys +
                           to.index(head, token, key_feature + 8 * i, to.sink_tokens));
     }
   }
@@ -84,8 +94,11 @@ __global__ void __launch_bounds__(kThreads)
 void launch_store_fp8_slot(Stream& stream, const StoreFp8Slot& job) {
   const int tokens = job.to.tokens;
   const int runs = divide_up(tokens, kRunTokens) + (tokens % kRunTokens == 0 ? 0 : 1);
+  const int size = job.to.head_size;
   stream.launch(
-      store_fp8_slot,
+      size == 32   ? store_fp8_slot<32>
+      : size == 64 ? store_fp8_slot<64>
+                   : store_fp8_slot<kLongHead>,
       {dim3(divide_up(runs * job.to.width() / 2, kThreads), job.batch.sequence_count), kThreads},
       job);
 }

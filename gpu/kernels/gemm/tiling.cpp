@@ -88,17 +88,13 @@ double warp_cost(const GemmShape& shape, const Tiling& tiling, const DeviceLimit
           tiling.tiles_per_block * (shape.panels * (panel + 0.1 * fetch) + 800 + 20 * width));
 }
 
-// The blocks of a pair must have the same work, but for their rows or their columns. Below many
-// rows, a block without any may complete a pair.
+// The blocks of a pair must have the same work, but for their rows or their columns.
 bool can_pair(const GemmShape& shape, const Tiling& tiling, const DeviceLimits& limits) {
   if (tiling.shared == Shared::kNothing) return !tiling.tile.pairs;
   const int columns = tiling.tile.width * tiling.tiles_per_block;
   const int blocks = tiling.shared == Shared::kInput ? shape.columns / columns
                                                      : divide_up(shape.rows, tiling.rows);
-  const bool may_pad = tiling.shared == Shared::kWeights && shape.input == InputKind::kStreamed &&
-                       shape.rows > 8 * kMaxTileRows;
-  return tiling.tile.pairs && limits.hopper && shape.columns % columns == 0 &&
-         (blocks % 2 == 0 || may_pad);
+  return tiling.tile.pairs && limits.hopper && shape.columns % columns == 0 && blocks % 2 == 0;
 }
 
 }  // namespace
@@ -115,8 +111,7 @@ int shared_bytes(const GemmShape& shape, const Tiling& tiling) {
 }
 
 int block_count(const GemmShape& shape, const Tiling& tiling) {
-  const int stacked = tiling.shared == Shared::kWeights ? 2 : 1;
-  return shape.splits * round_up(divide_up(shape.rows, tiling.rows), stacked) *
+  return shape.splits * divide_up(shape.rows, tiling.rows) *
          divide_up(shape.columns, tiling.tile.width * tiling.tiles_per_block);
 }
 

@@ -96,8 +96,6 @@ __device__ void stream_stages(const Gemm<Input, Output>& gemm, const BlockWork& 
     }
   };
 
-  // A block that only completes a pair has no rows, and reads the last that there are.
-  const int first_row = min(work.first_row, (gemm.rows - 1) / gemm.tiling.rows * gemm.tiling.rows);
   Cursor at{ring, work.first_column, 0};
   if constexpr (Input::kStreamed) {
     for (Cursor early = at; early.ring.parity == 0 && early.column < work.end_column;
@@ -108,8 +106,8 @@ __device__ void stream_stages(const Gemm<Input, Output>& gemm, const BlockWork& 
   }
   const auto finish_stage = [&] {
     if constexpr (Input::kStreamed) {
-      copy(Shared::kInput, at.ring.tile(), line_of(at, gemm.input.panels, first_row), input_bytes,
-           at.ring.full());
+      copy(Shared::kInput, at.ring.tile(), line_of(at, gemm.input.panels, work.first_row),
+           input_bytes, at.ring.full());
     }
   };
 #pragma unroll 1

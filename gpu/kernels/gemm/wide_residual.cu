@@ -21,7 +21,6 @@ struct StoreSplit : PlainOutput {
 
 struct AddToResidual : Bf16ResidualOutput, PlainOutput {
   using Row = int;
-  static constexpr Loads kLoads = Loads::kAhead;
   struct Operands {
     Octet gate, bias;
   };

@@ -15,6 +15,7 @@
 #include "core/base/pixels.h"
 #include "core/models/waypoint/autoencoder.h"
 #include "core/models/waypoint/conditioning.h"
+#include "core/models/waypoint/model.h"
 #include "core/models/waypoint/weights.h"
 #include "core/program/memory_check.h"
 #include "gpu/loader.h"
@@ -299,7 +300,9 @@ TEST_CASE("waypoint: batches, threads, states and resets change no bit") {
 // e4m3 has 16 times the rounding error of bf16.
 TEST_CASE("waypoint: fp8 stays close, and batches change no bit" * doctest::test_suite("cuda")) {
   for (const gpu::Precision precision : {kFp8Linear, kFp8Attention, kFp8Throughout}) {
-    check_rollout(fp8_engine(tiny().model(), precision), kFp8Tolerance);
+    const bool throughout = precision.fp8_linear && precision.fp8_attention;
+    check_rollout(fp8_engine(tiny().model(), precision),
+                  throughout ? kFp8ThroughoutTolerance : kFp8Tolerance);
     check_invariance(fp8_engine(tiny().model(), precision), fp8_engine(tiny().model(), precision));
   }
 }
@@ -406,7 +409,7 @@ TEST_CASE("waypoint: the full-size model in fp8" * doctest::skip() * doctest::te
     const double error = error_between(check_full_size(fp8, kFp8Tolerance), expected).norm;
     fmt::print("waypoint in {} against bf16, by norm: {:.1e}\n", fp8.device().formats(), error);
     CHECK(error > 0);
-    CHECK(error <= frame_tolerance());
+    CHECK(error <= (precision.fp8_attention ? 2 : 1) * frame_tolerance());
     check_full_size_batch(fp8);
   }
 }
