@@ -5,7 +5,7 @@ set -euo pipefail
 # shellcheck source=cmake/setup.sh
 source "$(dirname "${BASH_SOURCE[0]}")/../cmake/setup.sh"
 
-release_stages=(suites scores pretrained asan tsan ffmpeg package fuzz bare)
+release_stages=(suites scores pretrained asan tsan ffmpeg toolchains package fuzz bare)
 all_stages=("${release_stages[@]}" gpu)
 
 usage() {
@@ -86,12 +86,20 @@ stage_tsan() {
     sanitized "${ctest[@]}" build-tsan -R 'output|apps'
 }
 
+need_micromamba() {
+  command -v micromamba >/dev/null && return
+  echo "micromamba is not installed"
+  exit "$skipped"
+}
+
+stage_toolchains() {
+  need_micromamba
+  tests/package/toolchains.sh
+}
+
 stage_ffmpeg() {
   local prefix=$PWD/.cache/ffmpeg
-  if ! command -v micromamba >/dev/null; then
-    echo "micromamba is not installed"
-    exit "$skipped"
-  fi
+  need_micromamba
   # The system's libzip would load an OpenSSL that is too old for this FFmpeg.
   [[ -e $prefix/lib/libzip.so ]] ||
     micromamba create -y -q -p "$prefix" -c conda-forge 'ffmpeg=*=gpl*' libzip

@@ -64,7 +64,7 @@ def test_the_program_finds_the_cuda_module(prefix):
     shutil.copytree(prefix, "copy")
     words = ["copy/bin/worldgen", "--frames", 1, "--device", "cuda"]
     assert "CUDA module" not in call(*words, status=None).stderr
-    next(Path("copy").rglob(MODULE)).unlink()
+    shutil.rmtree(next(Path("copy").rglob(MODULE)).parent)
     assert "no CUDA module" in call(*words, status=2).stderr
 
 

@@ -38,7 +38,7 @@ def test_find_package_finds_a_moved_installation(prefix):
     sample = check_find_package(copy)
     if (BUILD / MODULE).exists():
         assert "CUDA module" not in call(sample, "cuda", status=None).stderr
-        next(copy.rglob(MODULE)).unlink()
+        shutil.rmtree(next(copy.rglob(MODULE)).parent)
     assert "no CUDA module" in call(sample, "cuda", status=1).stderr
     shutil.rmtree(copy / "share")
     assert "were not found" in call(sample, status=1).stderr
