@@ -76,6 +76,13 @@ def worn(frames: Tensor, wear: float) -> Tensor:
     return (images * (1 - 0.4 * fade) + 0.2 * tint * offsets).reshape(frames.shape)
 
 
+def with_strays(frames: Tensor, spec: Spec, share: float) -> Tensor:
+    """[B, F, C, H, W], where some patches are the next clip's in every frame."""
+    chosen = torch.rand(len(frames), 1, 1, *spec.grid, device=frames.device) < share
+    chosen = chosen.repeat_interleave(spec.patch_size, -1).repeat_interleave(spec.patch_size, -2)
+    return torch.where(chosen, frames.roll(1, 0), frames)
+
+
 def recall_counts(recalled: Tensor, error: Tensor, t: Tensor) -> Tensor:
     """Of the frames of pure noise that need memory: those with the right colour, and all."""
     area = recalled.sum((2, 3))
@@ -102,6 +109,7 @@ def forcing_loss(w: Weights, recipe: Recipe, clips: Clips) -> tuple[Tensor, Tens
     actions = clips.actions * (kept[..., None] if spec.action_dim else kept)
     given = clips.frames if clips.faulty is None else clips.faulty
     given = worn(given, recipe.wear) if recipe.wear > 0 else given
+    given = with_strays(given, spec, recipe.stray_patches) if recipe.stray_patches > 0 else given
     velocity = given - torch.randn_like(given)
     noisy = given - t[..., None, None, None] * velocity
     # A CUDA graph must redo the casts of the weights at every step, so autocast keeps none.

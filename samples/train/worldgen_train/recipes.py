@@ -34,6 +34,9 @@ class Recipe:
     # How much the inputs are blurred, faded and tinted, as a rollout's own frames may be. The
     # model learns to undo that, so its errors do not pile up.
     wear: float = 0.0
+    # The share of the inputs' patches that come from another clip. Without them, a rollout that
+    # loses part of a thing, or gains a ghost of one, keeps it that way.
+    stray_patches: float = 0.0
     motion_weight: float = 0.0  # extra, of the pixels that differ from the frame before
     outcome_weight: float = 0.02  # of the reward head's loss, beside that of the frames
 
@@ -113,6 +116,7 @@ SMALL = Recipe(
     next_frame_share=0.9,
     action_dropout=0.0,
     wear=0.2,
+    stray_patches=0.03,
     motion_weight=4.0,
 )
 
