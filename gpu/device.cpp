@@ -43,7 +43,10 @@ KernelTraits load_kernels(const cudaDeviceProp& card) {
 DeviceLimits limits_of(const cudaDeviceProp& card) {
   DeviceLimits limits{load_kernels(card), card.multiProcessorCount,
                       static_cast<int>(card.sharedMemPerBlockOptin)};
-  if (kernel_switch() != KernelSwitch::kBest) limits.shared_bytes = kLeastSharedBytes;
+  if (kernel_switch() != KernelSwitch::kBest) {
+    limits.shared_percent = 100 * kLeastSharedBytes / limits.shared_bytes;
+    limits.shared_bytes = kLeastSharedBytes;
+  }
   if (kernel_switch() == KernelSwitch::kWarpSerial) limits.overlaps = false;
   return limits;
 }

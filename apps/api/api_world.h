@@ -35,7 +35,7 @@ class ApiWorld {
   static ApiWorld restore(std::shared_ptr<ApiEngine> engine, const std::filesystem::path& state,
                           const ApiWorldOptions& options);
   ApiWorld(const ApiWorld& other);
-  ApiWorld(ApiWorld&&) = default;
+  ApiWorld(ApiWorld&&) noexcept = default;
   ApiWorld& operator=(const ApiWorld&) = delete;
   ApiWorld& operator=(ApiWorld&&) = delete;
   ~ApiWorld() = default;

@@ -83,6 +83,7 @@ BatchPlan plan_batch(const JobsFile& file, const BatchOptions& options, const Sh
   for (const PlannedModel& each : plan.models) plan.claims.read(*each.model);  // with their pilots
   if (options.grid) {
     std::vector<GridEntry> entries;
+    entries.reserve(plan.jobs.size());
     for (const PlannedJob& planned : plan.jobs)
       entries.push_back({planned.job, *plan.models[planned.model].model, tiles[entries.size()]});
     plan.grid = plan_grid(*options.grid, file.grid(), entries, options.job.scale);

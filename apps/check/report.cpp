@@ -52,7 +52,7 @@ std::string cards(const gpu::Driver& driver) {
 // "NVRM version: NVIDIA UNIX x86_64 Kernel Module  570.86.15  Thu Jan 23 ..."
 std::string driver_version(const gpu::Driver& driver) {
   if (driver.cuda_version == 0) return "none";
-  const std::string cuda = "for CUDA up to " + gpu::cuda_version_text(driver.cuda_version);
+  std::string cuda = "for CUDA up to " + gpu::cuda_version_text(driver.cuda_version);
   std::ifstream kernel_module("/proc/driver/nvidia/version");
   for (std::string word; kernel_module >> word;) {
     if (word.find_first_not_of("0123456789.") == std::string::npos)

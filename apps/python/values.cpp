@@ -79,8 +79,8 @@ Action read_action(nb::handle value, const io::ActionSpace& space) {
 }  // namespace
 
 nb::str text_of(std::string_view bytes) {
-  return nb::steal<nb::str>(
-      PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "backslashreplace"));
+  const nb::bytes raw(bytes.data(), bytes.size());
+  return nb::steal<nb::str>(PyUnicode_FromEncodedObject(raw.ptr(), "utf-8", "backslashreplace"));
 }
 
 void warn_of(std::vector<std::string>& warnings) {

@@ -22,7 +22,7 @@ void order(cudaStream_t first, cudaStream_t then) {
 }
 
 // Returns how much dynamic shared memory the kernel may now have.
-int prepare(const void* kernel, int shared_bytes) {
+int prepare(const void* kernel, int shared_bytes, int shared_percent) {
   cudaFuncAttributes compiled{};
   check(cudaFuncGetAttributes(&compiled, kernel), "loading a kernel");
   if (compiled.maxDynamicSharedSizeBytes < shared_bytes) {
@@ -30,9 +30,9 @@ int prepare(const void* kernel, int shared_bytes) {
           "reserving shared memory");
   }
   // Kernels share a multiprocessor only if they split its cache alike.
-  check(cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout,
-                             cudaSharedmemCarveoutMaxShared),
-        "reserving shared memory");
+  check(
+      cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout, shared_percent),
+      "reserving shared memory");
   return std::max(compiled.maxDynamicSharedSizeBytes, shared_bytes);
 }
 
@@ -80,7 +80,7 @@ Stream::Stream(DeviceLimits limits) : limits_(limits) {
 
 void Stream::launch(const void* kernel, const LaunchShape& shape, void* arguments) {
   if (int& room = shared_room_.try_emplace(kernel, -1).first->second; room < shape.shared_bytes) {
-    room = prepare(kernel, shape.shared_bytes);
+    room = prepare(kernel, shape.shared_bytes, limits_.shared_percent);
   }
   std::array<cudaLaunchAttribute, 2> attributes{};
   unsigned count = 0;

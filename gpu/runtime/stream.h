@@ -39,7 +39,8 @@ struct KernelTraits {
 
 struct DeviceLimits : KernelTraits {
   int multiprocessors = 0;
-  int shared_bytes = 0;  // the most that one block may have
+  int shared_bytes = 0;      // the most that one block may have
+  int shared_percent = 100;  // of a multiprocessor's shared memory, that all its blocks may have
 };
 
 struct LaunchShape {

@@ -16,7 +16,8 @@ Options& options() {
 }
 
 std::unique_ptr<Backend> make_backend(const Network& network, int threads) {
-  return options().cuda ? gpu::make_backend(network, 0, {false, options().fp8_attention}) : cpu::make_backend(network, threads);
+  return options().cuda ? gpu::make_backend(network, 0, {false, options().fp8_attention})
+                        : cpu::make_backend(network, threads);
 }
 
 Engine make_engine(const std::shared_ptr<const Model>& model, int threads) {
@@ -29,7 +30,9 @@ Engine make_cpu_engine(const std::shared_ptr<const Model>& model) {
 
 // One rounding to bf16 costs 1.7e-3. An operation rounds its inputs, weights and outputs.
 // One to e4m3 costs 2.7e-2, and attention rounds its queries and its weights.
-double operation_tolerance() { return options().fp8_attention ? 6e-2 : options().cuda ? 1e-2 : 1e-5; }
+double operation_tolerance() {
+  return options().fp8_attention ? 6e-2 : options().cuda ? 1e-2 : 1e-5;
+}
 double frame_tolerance() { return options().cuda ? 3e-2 : 1e-4; }
 
 void Error::include(Error other) {

@@ -12,7 +12,7 @@ namespace worldgen::test {
 
 struct Options {
   bool cuda = false;
-  bool quick = false;  // fewer batch sizes and shorter rollouts, for use under a sanitizer
+  bool quick = false;          // fewer batch sizes and shorter rollouts, for use under a sanitizer
   bool fp8_attention = false;  // set only while a test case needs it
 };
 Options& options();

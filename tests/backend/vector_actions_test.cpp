@@ -100,6 +100,7 @@ TEST_CASE("vectors and rewards: a world's frames and outcomes are the same in an
       INFO(size, " numbers, guidance ", sampling.guidance);
       Engine engine = make_engine(shape_with(size, size == 1).build());
       std::vector<Step> alone;
+      alone.reserve(kKinds);
       for (uint64_t seed = 0; seed < kKinds; ++seed)
         alone.push_back(last_steps(engine, {seed}, sampling).front());
       CHECK_FALSE(same_bits(outcome_of(alone[0]), outcome_of(alone[1])));

@@ -45,8 +45,6 @@ __device__ inline void copy_resident(unsigned char* resident, const Panels& from
 }
 __device__ inline void await_resident(const unsigned char* /*resident*/) {}
 
-constexpr int kPrefetchPanels = 4;  // beyond those that are being copied
-
 // A stage is [input, panel], or in int4 [input, factors, blocks].
 struct StageRing {
   uint32_t first, end, bytes, tile;
@@ -105,20 +103,6 @@ struct StageCopier {
     } else {
       copy<kMostBytes>(to, line_of(weights.matrix, column), bytes, share, shares);
     }
-  }
-
-  // A multiprocessor can have few copies on their way, so they must not wait for DRAM.
-  __device__ void prefetch_weights(int panels_later) const {
-    const Weights& weights = gemm.weights;
-    const int bytes = panel_bytes(min(Tile::kWidth, weights.matrix.rows - column), Tile::kInt4);
-    if (Tile::kParts == 2 || !weights.passing || panel + panels_later >= gemm.panels ||
-        column >= end_column || 64 * threadIdx.x >= bytes) {
-      return;
-    }
-    const size_t first =
-        size_t{own_panel() + panels_later} * panel_bytes(weights.matrix.rows, Tile::kInt4) +
-        panel_bytes(column, Tile::kInt4);
-    prefetch(reinterpret_cast<const char*>(weights.matrix.data) + first + 64 * threadIdx.x);
   }
 
   __device__ void copy_input(int share = 0, int shares = 1) const {
@@ -232,7 +216,6 @@ __device__ void multiply_panels(float (&sums)[Shape::kSlices][Shape::kWidth / 2]
       }
       if (step == 3) ring.advance();
       step < 3 ? load(panel, step + 1) : load(panel + 1 < gemm.panels ? panel + 1 : 0, 0);
-      if (step == 0) copier.prefetch_weights(kPrefetchPanels);
       if (!ends_part) {
         copier.copy_weights(step % kSteps, kSteps - 1);
         copier.copy_input(kSteps - 2 - step % kSteps, kSteps - 1);
@@ -273,9 +256,6 @@ __device__ void compute_tiles(const Gemm<Input, Output>& gemm, const BlockWork& 
   const int ahead = gemm.tiling.stages * Tile::kParts - (gemm.tiling.refills ? 1 : 0);
   StageCopier<Tile, Input, Output> copier{gemm, ring, work.first_row, work.first_column,
                                           work.end_column};
-#pragma unroll 1
-  for (int i = 0; gemm.weights.passing && i < ahead + kPrefetchPanels; ++i)
-    copier.prefetch_weights(i);
   auto early = copier;
 #pragma unroll 1
   for (int i = 0; i < ahead; ++i, early.advance()) early.copy_weights();

@@ -41,15 +41,6 @@ struct Stages {
     }
     close_copy_group();
   }
-
-  // A multiprocessor can have few copies on their way, so they must not wait for DRAM.
-  __device__ void prefetch_chunk(int chunk) const {
-    const int key = chunk * Tile::kChunkKeys, own = 64 * threadIdx.x;
-    if (Tile::kPanels > 1 || key >= ring.count || own >= kPanelBytes) return;
-    const char* from = ring.keys + ring.place(key) * kRowBytes + own;
-    prefetch(from);
-    prefetch(from + ring.to_values);
-  }
 };
 
 // For load_matrices(): 16 rows of an operand on the right, from `first` on, as two of 8.
@@ -68,8 +59,6 @@ __device__ void attend_block(const RingPlan& job, const BlockQueries& block) {
   const int group = warp / kRowWarps, row = warp % kRowWarps * Tile::kRows + threadIdx.x % 32 / 4;
   const Stages<Tile> stages{shared_address(shared), VisibleKeys(job, block.head, Tile::kKeyBytes),
                             job.layer.ring_tokens};
-  constexpr int kAhead = kRingStages + 1;
-  for (int chunk = 0; chunk < kAhead; ++chunk) stages.prefetch_chunk(chunk);
   await_inputs();
   for (int chunk = 0; chunk + 1 < kRingStages; ++chunk) stages.fetch(chunk);
   Tile tile;
@@ -79,7 +68,6 @@ __device__ void attend_block(const RingPlan& job, const BlockQueries& block) {
   for (int chunk = 0; chunk * Tile::kChunkKeys < stages.ring.count; ++chunk) {
     await_copy_groups<kRingStages - 2>();
     __syncthreads();
-    stages.prefetch_chunk(chunk + kAhead);
     stages.fetch(chunk + kRingStages - 1);
     const int keys = stages.ring.count - chunk * Tile::kChunkKeys - group * kKeys;
     if (keys > 0) tile.template add<kKeys>(stages.of(chunk), group * kKeys, keys);
