@@ -26,13 +26,17 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def write_gif(
-    path: Path, clips: Sequence[NDArray[Any]], fps: float, titles: Sequence[str] = ()
+    path: Path,
+    clips: Sequence[NDArray[Any]],
+    fps: float,
+    titles: Sequence[str] = (),
+    side: int = PICTURE_SIDE,
 ) -> None:
     """Clips [F, H, W, C] in [-1, 1], side by side. Without three channels, the first is shown."""
     from PIL import Image, ImageDraw
 
     count, height, width, channels = clips[0].shape
-    scale, gap, top = max(1, PICTURE_SIDE // width), 4, 16 if titles else 0
+    scale, gap, top = max(1, side // width), 4, 16 if titles else 0
     pitch = scale * width + gap
     pictures = []
     for index in range(count):
