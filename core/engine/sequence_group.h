@@ -1,22 +1,22 @@
 #pragma once
 
-#include <deque>
 #include <vector>
 
 #include "core/engine/engine.h"
 
 namespace worldgen {
 
-// Sequences that share one batch, by world, then frame, then guidance.
+// Sequences that share one batch, by world, then frame, then guidance. Its members must move
+// without throwing, or a growing list of groups would copy them from under the sequences.
 struct Engine::Group {
   ScheduleId schedule = 0;
   bool guided = false;
   int chunk = 1;  // each world has this many frames, which see one another; or else 1
   std::vector<size_t> requests = {};
   std::vector<SequenceStep> sequences = {};
-  std::deque<std::vector<float>> inputs = {};     // that the sequences point to
+  std::vector<std::vector<float>> inputs = {};    // that the sequences point to
   std::vector<std::vector<float>> samples = {};   // of each frame, if the worlds keep them
-  std::deque<std::vector<float>> readings = {};   // of each world, if the model has a KeyMap
+  std::vector<std::vector<float>> readings = {};  // of each world, if the model has a KeyMap
   std::vector<std::vector<float>> outcomes = {};  // of each world; see kOutcomeOutput
 
   StepBatch batch() const { return {schedule, sequences, guided, guided ? 1 : chunk}; }
