@@ -194,11 +194,12 @@ void collect_decoded(std::string_view text, const std::string& source, ActionScr
 
 void collect_text(const fs::path& path, ActionScript& actions) {
   const std::string source = path.string();
-  const std::string text = read_bytes(path, kMaxActionFileBytes);
+  std::string text = read_bytes(path, kMaxActionFileBytes);
   if (text.starts_with("PK\3\4")) {
     refuse(path, "is a spreadsheet, .npz or other zip archive; save the actions as CSV or .npy");
   }
-  collect_decoded(decode_text(text, source), source, actions);
+  decode_text(text, source).swap(text);  // frees the bytes before the actions grow
+  collect_decoded(text, source, actions);
 }
 
 // A slash beside a repeat count, as in "up*3/down", is a slip in a script.

@@ -141,7 +141,7 @@ def test_toy_wms_checkpoint_is_found_under_either_name(published_as):
     Path("../hub/chrisxx/pong/model.safetensors").rename(f"../hub/chrisxx/pong/{published_as}")
     call("pull", "chrisxx/pong")
     run("--config toy-wm-dit --frames 2 --steps 1 --save-actions actions.csv -o a.npy")
-    assert Path("actions.csv").read_text().split()[1:] == ["0,unknown", "1,stay"]
+    assert Path("actions.csv").read_text().split()[1:] == ["0,0", "1,1"]
 
 
 def test_a_missing_companion_has_its_own_advice(cache):
