@@ -64,7 +64,7 @@ models:
     {family: Waypoint-1.5, parameters: 1.9B, frame: 640x360, gpu_gb: 2.8, licence: Apache-2.0,
      tried: false, from: [Overworld/Waypoint-1.5-1B-360P, Overworld-Models/taehv1_5]}
   waypoint-1.5-720p:
-    {family: Waypoint-1.5, parameters: 1.9B, frame: 1280x720, gpu_gb: 3.6, licence: Apache-2.0,
+    {family: Waypoint-1.5, parameters: 1.9B, frame: 1280x720, gpu_gb: 3.7, licence: Apache-2.0,
      tried: false, from: [Overworld/Waypoint-1.5-1B]}
   self-forcing:
     {family: causal Wan, parameters: 1.4B, frame: 832x480, gpu_gb: 12.9, licence: not checked,

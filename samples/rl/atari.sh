@@ -11,4 +11,4 @@ cd "${1:-runs/atari}"
 game=(ALE/Boxing-v5 --size 32x32 --crop "24,32,112,148" --hold 8)
 record_until 16 train "${game[@]}"
 record_until 2 held-out "${game[@]}" --seed 100000
-learn 2500
+learn 8000
