@@ -11,7 +11,7 @@ namespace {
 
 // `input` is a .npz file, or else up to three arrays as as_npy() takes them, with "~~" between.
 std::string as_episode(std::string_view input) {
-  if (input.starts_with("PK")) return std::string(input);
+  if (input.empty() || input.starts_with("PK")) return std::string(input);
   std::map<std::string, std::string> arrays;
   for (const char* name : {"observations.npy", "actions.npy", "terminated.npy"}) {
     if (input.empty()) break;
