@@ -16,6 +16,6 @@ struct MemoryNeed {
 
 // fp32 is the CPU's, and bf16 and fp8 are a GPU's. Throws InputError if the model lacks the type.
 MemoryNeed estimate_memory(const Model& model, const Sampling& sampling, int worlds,
-                           const std::string& dtype, bool fp8_attention = false);
+                           const std::string& dtype, bool fp8_attention);
 
 }  // namespace worldgen::apps

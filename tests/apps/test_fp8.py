@@ -1,13 +1,12 @@
 """--attention fp8, alone and with --dtype fp8."""
 
 import json
-import os
 
 import numpy as np
 import pytest
-from program import call, pong_scores, run
+from program import DEVICE, call, pong_scores, run
 
-on_gpu = pytest.mark.skipif(os.environ.get("WORLDGEN_DEVICE") != "cuda", reason="needs a GPU")
+on_gpu = pytest.mark.skipif(DEVICE != "cuda", reason="needs a GPU")
 
 
 @pytest.mark.parametrize(

@@ -208,12 +208,16 @@ Floats latents_of(Engine engine, int steps) {
   return latents;
 }
 
-// Its attention has a whole wave of blocks, and more whose keys are cut into parts.
-TEST_CASE("wan: frames of the published size" * doctest::test_suite("cuda")) {
+ModelPointer with_published_frames() {
   wan::Spec spec = spec_of(832, 480);
   spec.local_attn_size = 5;
-  const ModelPointer model = wan::build_model(
+  return wan::build_model(
       spec, weights_of({.dim = 512, .ffn_dim = 256, .num_layers = 1, .text_dim = 64}));
+}
+
+// Its attention has a whole wave of blocks, and more whose keys are cut into parts.
+TEST_CASE("wan: frames of the published size" * doctest::test_suite("cuda")) {
+  const ModelPointer model = with_published_frames();
   check_close("wan at 832x480", latents_of(make_engine(model), 2),
               latents_of(make_cpu_engine(model), 2), operation_tolerance());
   check_invariance(make_engine(model));
@@ -221,10 +225,7 @@ TEST_CASE("wan: frames of the published size" * doctest::test_suite("cuda")) {
 
 // Its attention has whole items and halved ones, and slots that end within a chunk of keys.
 TEST_CASE("wan: frames of the published size in fp8" * doctest::test_suite("cuda")) {
-  wan::Spec spec = spec_of(832, 480);
-  spec.local_attn_size = 5;
-  const ModelPointer model = wan::build_model(
-      spec, weights_of({.dim = 512, .ffn_dim = 256, .num_layers = 1, .text_dim = 64}));
+  const ModelPointer model = with_published_frames();
   check_close("wan at 832x480, fp8", latents_of(fp8_engine(model, kFp8Throughout), 2),
               latents_of(make_engine(model), 2), kFp8Tolerance);
   check_invariance(fp8_engine(model, kFp8Throughout));
