@@ -19,6 +19,7 @@
 #include "core/base/pixels.h"
 #include "io/base/limits.h"
 #include "io/base/text.h"
+#include "io/media/footage.h"
 #include "io/output/output.h"
 
 namespace worldgen::python {
@@ -147,6 +148,8 @@ void define_media(nb::module_& module) {
   module.def("read_frames", read_frames)
       .def("save_video", save_video)
       .def("read_actions", read_actions, "source"_a, "names"_a, "count"_a.none(), "dim"_a)
+      .def("episode_array", nb::overload_cast<const std::vector<std::string>&, const std::string&>(
+                                io::episode_array))
       .def("list_entries", [](const std::string& text) { return io::list_entries(text); })
       .def("read_text", [](const fs::path& path) {
         return text_of(io::read_text(path, io::kMaxActionFileBytes));

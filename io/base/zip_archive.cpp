@@ -23,12 +23,18 @@ ZipArchive::ZipArchive(std::filesystem::path path)
   archive_.reset(archive, zip_discard);
 }
 
-std::optional<std::string> ZipArchive::find_by_suffix(std::string_view suffix) const {
-  std::optional<std::string> found;
+std::vector<std::string> ZipArchive::names() const {
+  std::vector<std::string> names;
   const auto count = static_cast<zip_uint64_t>(zip_get_num_entries(archive_.get(), 0));
   for (zip_uint64_t index = 0; index < count; ++index) {
-    const char* entry = zip_get_name(archive_.get(), index, 0);
-    const std::string_view name = entry == nullptr ? "" : entry;
+    if (const char* name = zip_get_name(archive_.get(), index, 0)) names.emplace_back(name);
+  }
+  return names;
+}
+
+std::optional<std::string> ZipArchive::find_by_suffix(std::string_view suffix) const {
+  std::optional<std::string> found;
+  for (const std::string& name : names()) {
     if (name.ends_with(suffix) && (!found || name.size() < found->size())) found = name;
   }
   return found;

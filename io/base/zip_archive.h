@@ -8,6 +8,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 struct zip;
 struct zip_file;
@@ -42,6 +43,7 @@ class ZipArchive {
 
   const std::filesystem::path& path() const { return path_; }
 
+  std::vector<std::string> names() const;
   // The shortest name that ends so.
   std::optional<std::string> find_by_suffix(std::string_view suffix) const;
   std::optional<size_t> size_of(const std::string& name) const;  // nothing if it is absent

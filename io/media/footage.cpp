@@ -53,8 +53,9 @@ std::vector<fs::path> files_in(const fs::path& folder) {
 }
 
 void check_version(const ZipArchive& archive) {
-  if (!NpzArray::is_in(archive, "version")) return;
-  NpzArray array(archive, "version");
+  const std::optional<std::string> name = episode_array(archive, "version");
+  if (!name) return;
+  NpzArray array(archive, *name);
   float version = 0;
   if (array.size() == 1) array.read(0, {&version, 1});
   if (version > kEpisodeVersion)
@@ -234,16 +235,28 @@ void measure(Recording& recording, FrameShape shape, const Warn& warn) {
   if (recording.kind == Kind::kEpisode) recording.resets = find_resets(recording);
 }
 
-std::optional<std::string> episode_array(const ZipArchive& archive, std::string_view ours) {
-  static const std::map<std::string_view, std::vector<std::string>> kNames = {
-      {"observations", {"observations", "obs", "frames", "images"}},
-      {"actions", {"actions", "action"}},
-      {"terminated", {"terminated", "terminations", "terminals"}},
-      {"truncated", {"truncated", "truncations", "timeouts"}}};
-  for (const std::string& name : kNames.at(ours)) {
-    if (NpzArray::is_in(archive, name)) return name;
+std::optional<std::string> episode_array(const std::vector<std::string>& names,
+                                         const std::string& ours) {
+  static const std::vector<std::vector<std::string>> kSynonyms = {
+      {"observations", "obs", "frames", "images"},
+      {"actions", "action"},
+      {"rewards", "reward"},
+      {"terminated", "terminations", "terminals"},
+      {"truncated", "truncations", "timeouts"}};
+  const auto row =
+      std::ranges::find_if(kSynonyms, [&](const auto& each) { return each[0] == ours; });
+  for (const std::string& wanted : row == kSynonyms.end() ? std::vector{ours} : *row) {
+    auto found = std::ranges::find(names, wanted);
+    if (found == names.end())
+      found =
+          std::ranges::find_if(names, [&](const auto& name) { return lower_case(name) == wanted; });
+    if (found != names.end()) return *found;
   }
   return std::nullopt;
+}
+
+std::optional<std::string> episode_array(const ZipArchive& archive, const std::string& ours) {
+  return episode_array(NpzArray::names_in(archive), ours);
 }
 
 FrameReader open_frames(const Recording& recording, FrameShape shape, Fit fit) {

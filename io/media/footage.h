@@ -39,9 +39,11 @@ std::vector<Recording> find_recordings(const std::filesystem::path& path);
 // Reads it through, so that damage is found before any work is done. `shape` is the model's.
 void measure(Recording& recording, FrameShape shape, const Warn& warn);
 
-// What an episode calls its "observations", "actions", "terminated" or "truncated", if it has them.
-// The other names that count are those of apps/python/worldgen/episodes.py.
-std::optional<std::string> episode_array(const ZipArchive& archive, std::string_view ours);
+// Which of an episode's arrays is the one that we call `ours`. Other libraries' names count too, in
+// any letter case.
+std::optional<std::string> episode_array(const std::vector<std::string>& names,
+                                         const std::string& ours);
+std::optional<std::string> episode_array(const ZipArchive& archive, const std::string& ours);
 
 // Fills [H, W, C], nominally in [−1, 1]. Indices run through all of a file's clips, and must rise.
 using FrameReader = std::function<void(int64_t index, std::span<float> frame)>;

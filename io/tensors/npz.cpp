@@ -11,7 +11,9 @@
 namespace worldgen::io {
 namespace {
 
-std::string member_of(const std::string& name) { return name + ".npy"; }
+constexpr std::string_view kSuffix = ".npy";
+
+std::string member_of(const std::string& name) { return name + std::string(kSuffix); }
 
 NpyLayout read_layout(const ZipArchive& archive, const std::string& name) {
   constexpr size_t kLongestPreamble = 12;
@@ -23,8 +25,13 @@ NpyLayout read_layout(const ZipArchive& archive, const std::string& name) {
 
 }  // namespace
 
-bool NpzArray::is_in(const ZipArchive& archive, const std::string& name) {
-  return archive.size_of(member_of(name)).has_value();
+std::vector<std::string> NpzArray::names_in(const ZipArchive& archive) {
+  std::vector<std::string> names;
+  for (const std::string& member : archive.names()) {
+    if (member.ends_with(kSuffix))
+      names.push_back(member.substr(0, member.size() - kSuffix.size()));
+  }
+  return names;
 }
 
 NpzArray::NpzArray(const ZipArchive& archive, const std::string& name)

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "io/base/zip_archive.h"
 #include "io/tensors/npy.h"
@@ -13,7 +14,7 @@ namespace worldgen::io {
 // does not grow with its size. Everything here throws InputError.
 class NpzArray : public NpyLayout {
  public:
-  static bool is_in(const ZipArchive& archive, const std::string& name);
+  static std::vector<std::string> names_in(const ZipArchive& archive);
 
   NpzArray(const ZipArchive& archive, const std::string& name);
 

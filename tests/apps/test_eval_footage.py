@@ -51,7 +51,8 @@ def test_an_episodes_arrays_may_have_other_libraries_names():
     ends = np.arange(12) == 4
     np.savez("ours.npz", observations=FRAMES, actions=STEPS, terminated=ends)
     np.savez("theirs.npz", obs=FRAMES, action=STEPS, terminals=ends)
-    assert scores("theirs.npz") == scores("ours.npz")
+    np.savez("capitals.npz", Observations=FRAMES, ACTION=STEPS, Terminals=ends)
+    assert scores("theirs.npz") == scores("capitals.npz") == scores("ours.npz")
 
 
 def test_an_array_has_the_action_that_led_to_each_frame():

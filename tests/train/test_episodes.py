@@ -164,7 +164,7 @@ def test_a_cut_off_episode_is_named(train):
 
 def test_other_libraries_names_and_a_single_ending_flag_are_read():
     save("a", observations=None, obs=flat(range(8))[..., 0], rewards=None, reward=np.ones(7))
-    save("b", terminals=True)
+    save("b", Terminals=True)
     grey, ended = read_episodes(Path("data"), SPEC)
     assert grey.frames[:, 2, 0, 0].tolist() == list(range(8)) and grey.rewards.sum() == 7
     assert (grey.terminated, ended.terminated) == (False, True)

@@ -11,21 +11,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from worldgen import _native
 from worldgen._arguments import PathLike, path_of
 from worldgen.media import half_of_memory
 
 VERSION = 1
-# What others call the arrays, after our own name. io/media/footage.cpp has the same for eval.
-NAMES = {
-    "observations": ("observations", "obs", "frames", "images"),
-    "actions": ("actions", "action"),
-    "rewards": ("rewards", "reward"),
-    "terminated": ("terminated", "terminations", "terminals"),
-    "truncated": ("truncated", "truncations", "timeouts"),
-    "action_count": ("action_count",),
-    "action_low": ("action_low",),
-    "action_high": ("action_high",),
-}
 
 
 @dataclass(frozen=True)
@@ -112,13 +102,14 @@ def stored_arrays(path: Path) -> dict[str, NDArray[Any]]:
         if sum(member.file_size for member in archive.infolist()) > half_of_memory():
             raise ValueError("it would take more than half of this machine's memory")
     with np.load(path) as file:
-        if "version" in file.files and file["version"].item() > VERSION:
+        version = _native.episode_array(file.files, "version")
+        if version and file[version].item() > VERSION:
             raise ValueError("it is from a later worldgen; upgrade to read it")
-        found = {ours: [n for n in names if n in file.files] for ours, names in NAMES.items()}
+        found = {f.name: _native.episode_array(file.files, f.name) for f in fields(Episode)}
         for needed in ("observations", "actions"):
             if not found[needed]:
                 raise ValueError(f"it has no array named {needed}, only {', '.join(file.files)}")
-        return {ours: file[theirs[0]] for ours, theirs in found.items() if theirs}
+        return {ours: file[theirs] for ours, theirs in found.items() if theirs}
 
 
 def tidied(arrays: dict[str, Any]) -> Episode:
