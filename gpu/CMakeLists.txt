@@ -30,7 +30,8 @@ set(WORLDGEN_CUDA_TARGETS
     "arch=compute_90,code=[${newer_cards},compute_90]" "arch=compute_90a,code=sm_90a"
     CACHE STRING "nvcc's -gencode values")
 
-add_library(worldgen_cuda_host OBJECT cuda_backend.cpp device.cpp kernels/gemm/tiling.cpp)
+add_library(worldgen_cuda_host OBJECT cuda_backend.cpp device.cpp schedule_runner.cpp
+  kernels/gemm/tiling.cpp)
 worldgen_add_folders(worldgen_cuda_host runtime lowering)
 worldgen_configure_target(worldgen_cuda_host)
 target_include_directories(worldgen_cuda_host SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})

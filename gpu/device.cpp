@@ -14,7 +14,8 @@
 namespace worldgen::gpu {
 namespace {
 
-constexpr size_t kMostPinnedBytes = 256 << 10;  // of one item
+// Of one item. An input's limit is higher, as its copy would wait for the last step's cache pass.
+constexpr size_t kMostPinnedBytes = 256 << 10, kMostPinnedInputBytes = 1 << 20;
 
 std::string describe_old_driver() {
   int version = 0;
@@ -102,9 +103,18 @@ std::string Device::name() const {
                      limits.overlaps ? "" : " that do not overlap");
 }
 
+std::shared_ptr<void> Device::pin(std::span<uint8_t> bytes) const {
+  if (bytes.size() <= kMostPinnedBytes) return nullptr;
+  select_device(index_);
+  if (cudaHostRegister(bytes.data(), bytes.size(), cudaHostRegisterDefault) == cudaSuccess)
+    return {bytes.data(), cudaHostUnregister};
+  cudaGetLastError();  // copies to it are then only slower
+  return nullptr;
+}
+
 const float* Device::stage_input(Source source, size_t bytes) {
   if (source.values == nullptr || source.memory == Memory::kDevice) return source.values;
-  if (bytes <= kMostPinnedBytes)
+  if (bytes <= kMostPinnedInputBytes)
     return static_cast<float*>(std::memcpy(pinned_.allocate(bytes), source.values, bytes));
   void* copy = staging_.allocate(bytes);
   stream_.copy(copy, source.values, bytes);
@@ -159,22 +169,25 @@ void Device::mark_outputs() {
   check(cudaEventRecord(outputs_ready_.get(), stream_.get()), "recording an event");
 }
 
-void Device::defer(const Graph& graph, const void* owner) {
-  launch_deferred(deferred_owner_);
-  deferred_ = &graph;
-  deferred_owner_ = owner;
+void Device::defer(const Deferred& work) {
+  launch_deferred(deferred_.owner);
+  deferred_ = work;
 }
 
 void Device::launch_deferred(const void* owner) {
-  if (deferred_ != nullptr && owner == deferred_owner_)
-    stream_.run(*std::exchange(deferred_, nullptr));
+  const Graph* graph = deferred_.graph;
+  if (withdraw(owner)) stream_.run(*graph);
+}
+
+bool Device::withdraw(const void* owner) {
+  return owner == deferred_.owner && std::exchange(deferred_, {}).graph != nullptr;
 }
 
 void Device::wait() {
   // Taken first, so that none outlives its caller's buffers if the device has failed.
   const std::vector<Delivery> deliveries = std::exchange(deliveries_, {});
   const auto checks = std::exchange(finite_checks_, {});
-  launch_deferred(deferred_owner_);
+  if (!deferred_.outlasts_wait) launch_deferred(deferred_.owner);
   check(cudaEventSynchronize(outputs_ready_.get()), "running kernels");
   for (const auto& [to, from, bytes] : deliveries) {
     if (bytes <= kMostPinnedBytes) {

@@ -15,6 +15,14 @@ namespace worldgen::gpu {
 // Kernels read and write small items in pinned memory themselves. Large ones go by a copy.
 class Device {
  public:
+  // A graph that no output depends on. It is held back until wait(), and so runs after any decoder
+  // and while the host takes the outputs.
+  struct Deferred {
+    const Graph* graph = nullptr;
+    const void* owner = nullptr;
+    bool outlasts_wait = false;  // as its owner expects to withdraw it
+  };
+
   // Both throw Unavailable, also for a card without bf16 tensor cores.
   static int count();
   explicit Device(int index);
@@ -25,20 +33,19 @@ class Device {
   Stream& stream() { return stream_; }
   size_t staging_bytes() const { return staging_.bytes(); }
 
+  std::shared_ptr<void> pin(std::span<uint8_t> bytes) const;  // see Backend
+
   // The steps as kernels read them, padded to `count`, but for their states' addresses. They last
   // until wait().
   Sequence* stage(const Network& network, const SchedulePorts& ports,
                   std::span<const SequenceStep> steps, int count);
   // After launching all that the staged outputs depend on.
   void mark_outputs();
-  // No output depends on this graph, so it is held back until wait(). It then runs while the host
-  // takes the outputs, and after any decoder that makes them.
-  void defer(const Graph& graph, const void* owner);
-  // An owner must call this before anything that depends on its deferred graph.
+  // One graph is deferred at a time, so this launches any earlier one.
+  void defer(const Deferred& work);
+  // An owner must call one of these before anything that depends on its deferred graph.
   void launch_deferred(const void* owner);
-  void forget_deferred(const void* owner) {
-    deferred_ = owner == deferred_owner_ ? nullptr : deferred_;
-  }
+  bool withdraw(const void* owner);  // false if there is none
   void wait();
 
  private:
@@ -59,8 +66,7 @@ class Device {
   Arena<DeviceMemory> staging_{allocate_device};
   std::vector<Delivery> deliveries_;
   std::vector<std::pair<bool*, const uint8_t*>> finite_checks_;
-  const Graph* deferred_ = nullptr;
-  const void* deferred_owner_ = nullptr;
+  Deferred deferred_;
 };
 
 }  // namespace worldgen::gpu

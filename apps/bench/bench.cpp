@@ -26,7 +26,6 @@ constexpr double kWarmUpShare = 0.1;
 struct Workload {
   Runtime& runtime;
   std::deque<Rollout> worlds = {};
-  std::vector<uint8_t> pixels = {};  // [worlds, frames a step, H, W, C]
 
   // New worlds are copies of the first, each with a KV cache and a seed of its own.
   void resize(size_t count) {
@@ -38,14 +37,11 @@ struct Workload {
 
   std::vector<RolloutStep> next_steps() {
     const auto actions = static_cast<uint64_t>(runtime.model().model()->action_count());
-    const size_t size = runtime.model().step_size();
-    pixels.resize(worlds.size() * size);
     std::vector<RolloutStep> steps;
     for (Rollout& world : worlds) {
       const auto action =
           static_cast<int32_t>((world.seed() + world.steps_generated() / 8) % actions);
-      const FrameBuffers into = {.pixels = std::span(pixels).subspan(steps.size() * size, size)};
-      steps.push_back({.rollout = &world, .action = {action}, .into = into});
+      steps.push_back({.rollout = &world, .action = {action}});
     }
     return steps;
   }
@@ -64,7 +60,7 @@ struct Measurement {
   double frames_per_second() const { return batch * frames_per_step / median; }
 };
 
-// From the actions to display bytes in our own memory.
+// From the actions to display bytes in host memory, as a render has them.
 std::vector<double> step_times(Workload& workload, double seconds, size_t fewest) {
   std::vector<double> times;
   for (const Stopwatch clock; times.size() < fewest || clock.seconds() < seconds;) {

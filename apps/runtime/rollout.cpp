@@ -82,7 +82,7 @@ Rollout::Rollout(Runtime& runtime, const WorldSettings& settings, const io::Save
       world_(runtime.engine_, saved.world),
       commit_is_default_(settings.commit_is_default),
       pilot_(settings.pilot),
-      frames_{saved.leftover_frames, std::vector<uint8_t>(saved.leftover_frames.size())} {
+      frames_{saved.leftover_frames, {}} {
   // Any pilot sees the saved frames, but only the one that made the plan goes on with it.
   if (pilot_ && saved.world.pilot) {
     PilotState state = *saved.world.pilot;
@@ -93,7 +93,9 @@ Rollout::Rollout(Runtime& runtime, const WorldSettings& settings, const io::Save
   if (pilot_) world_.set_pilot(pilot_->pilot, settings.temperature);
   world_.set_seed(settings.seed);
   world_.set_sampling(settings.sampling);
-  std::ranges::transform(frames_.values, frames_.pixels.begin(), display_byte);
+  std::vector<uint8_t> leftover(frames_.values.size());
+  std::ranges::transform(frames_.values, leftover.begin(), display_byte);
+  frames_.pixels = PinnedBytes(std::move(leftover));
   last_step_.finite = std::ranges::all_of(frames_.values, [](float v) { return std::isfinite(v); });
 }
 
@@ -169,12 +171,12 @@ void Rollout::prompt(std::span<const float> values, const io::ActionSequence& ac
 }
 
 std::optional<Rollout::Frame> Rollout::take_frame() {
-  if (frames_.taken == frames_.pixels.size()) return std::nullopt;
+  if (frames_.taken == pixels().size()) return std::nullopt;
   const size_t size = runtime_->model().frame_shape().size();
   const size_t first = std::exchange(frames_.taken, frames_.taken + size);
   const std::span<const float> values = frames_.values;
   return Frame{values.empty() ? values : values.subspan(first, size),
-               std::span(frames_.pixels).subspan(first, size)};
+               std::span(pixels()).subspan(first, size)};
 }
 
 io::SavedState Rollout::save() const {

@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "apps/runtime/pinned_bytes.h"
 #include "apps/runtime/world_settings.h"
 #include "core/engine/engine.h"
 #include "io/actions/actions.h"
@@ -71,8 +72,9 @@ class Rollout {
   int frame_count() const { return last_step_.frames; }
   const std::optional<Choice>& choice() const { return last_step_.choice; }  // if piloted
   const std::optional<Outcome>& outcome() const { return last_step_.outcome; }
-  const std::vector<uint8_t>& pixels() const { return frames_.pixels; }  // [frames, H, W, C]
-  std::optional<Frame> take_frame();                                     // each in turn
+  // [frames, H, W, C]
+  const std::vector<uint8_t>& pixels() const { return frames_.pixels.bytes(); }
+  std::optional<Frame> take_frame();  // each in turn
 
   // Frames that have values and were not taken are saved as leftover frames.
   io::SavedState save() const;
@@ -82,7 +84,7 @@ class Rollout {
 
   struct Frames {
     std::vector<float> values;
-    std::vector<uint8_t> pixels;
+    PinnedBytes pixels;
     size_t taken = 0;  // elements
   };
 

@@ -98,10 +98,10 @@ std::span<const StepRequest> Runtime::requests_for(std::span<const RolloutStep> 
   requests_.clear();
   for (const RolloutStep& step : steps) {
     Rollout::Frames& frames = incoming_[requests_.size()];
-    frames.pixels.resize(step.into ? 0 : size);
     frames.values.resize(step.into || !step.with_values ? 0 : size);
     frames.taken = 0;
-    const FrameBuffers own = {.pixels = frames.pixels, .values = frames.values};
+    const FrameBuffers own = {.pixels = frames.pixels.prepare(step.into ? 0 : size, engine_),
+                              .values = frames.values};
     requests_.push_back({.world = &step.rollout->world_,
                          .action = step.action,
                          .noise = step.noise,
@@ -133,7 +133,7 @@ void Runtime::step(std::span<const RolloutStep> steps) {
     Rollout::Frames& frames = steps[i].rollout->frames_;
     std::swap(frames, incoming_[i]);
     const size_t size = results[i].frames * model_.frame_shape().size();
-    frames.pixels.resize(std::min(frames.pixels.size(), size));
+    frames.pixels.shorten(size);
     frames.values.resize(std::min(frames.values.size(), size));
     steps[i].rollout->last_step_ = results[i];
   }

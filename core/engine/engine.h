@@ -57,6 +57,7 @@ class Engine {
 
   // Memory for FrameBuffers on the device, which may outlive the engine.
   std::shared_ptr<void> allocate(size_t bytes) { return backend_->allocate(bytes); }
+  std::shared_ptr<void> pin(std::span<uint8_t> bytes) { return backend_->pin(bytes); }
   void copy(void* to, const void* from, size_t bytes) { backend_->copy(to, from, bytes); }
 
   void check(const Action& action) const;  // throws InputError if the model lacks it

@@ -108,6 +108,8 @@ class Backend {
   virtual DeviceInfo device() const = 0;
   virtual MemoryUse memory() const = 0;
   virtual std::shared_ptr<void> allocate(size_t bytes) = 0;  // on the device
+  // Speeds up outputs to this host memory, which must outlive the result. That may be null.
+  virtual std::shared_ptr<void> pin(std::span<uint8_t> /*bytes*/) { return nullptr; }
   // Between any two of the host and the device. It waits for earlier calls.
   virtual void copy(void* to, const void* from, size_t bytes) = 0;
 

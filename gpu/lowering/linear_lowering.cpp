@@ -8,13 +8,12 @@ namespace {
 // Splits let tiles be large and still fill the device. They set the order of sums, so their count
 // depends on the layer and on one sequence's rows alone.
 int split_count(const Weights& weights, int rows) {
-  constexpr int kMaxSplits = 4, kRowsThatFill = 768;
+  constexpr int kMaxSplits = 4, kRowsThatFill = 768, kMostPanels = 32;
   if (rows >= kRowsThatFill) return 1;
-  const int deepest = weights.is_int4() ? 8 : 32;  // panels; expanding them needs every SM
   const int depth = weights.panels * (weights.longest_row == 0 ? 1 : 2);
   int splits = 1;
   while (splits < kMaxSplits && weights.panels % (2 * splits) == 0 &&
-         (splits == 1 || depth > splits * deepest)) {
+         (splits == 1 || depth > splits * kMostPanels)) {
     splits *= 2;
   }
   return splits;

@@ -59,9 +59,17 @@ WORLDGEN_HOST_DEVICE constexpr int interleaved_feature(int output, int layer, in
 
 // NOLINTBEGIN(modernize-avoid-c-arrays): std::array has no device functions
 // 32 rows of one panel in int4. A weight is (code − zero) · scale · its input's factor.
+// A word has the eight codes that tensor cores want from one lane, of a row's first or second half.
 struct alignas(16) Int4Block {
-  uint32_t codes[kFeatureGroup / 4][8][4];  // [row / 4][column / 8][row % 4]; see nibble_of()
-  uint32_t steps[kFeatureGroup];            // two bf16: the scale, and above it −(128 + zero)
+  uint32_t codes[2][2][32][2];    // [row / 16][column / 32][lane][row / 8 % 2]
+  uint32_t steps[kFeatureGroup];  // two bf16: the scale, and above it −(128 + zero)
+
+  WORLDGEN_HOST_DEVICE uint32_t& word(unsigned row, unsigned column) {
+    return codes[row / 16 % 2][column / 32 % 2][row % 8 * 4 + column % 8 / 2][row / 8 % 2];
+  }
+  WORLDGEN_HOST_DEVICE static constexpr int shift(int column) {
+    return column / 8 % 4 * 4 + column % 2 * 16;
+  }
 };
 // NOLINTEND(modernize-avoid-c-arrays)
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 from program import (
     DEVICE,
     ROOT,
@@ -165,6 +166,23 @@ def test_jobs_have_texts_of_their_own():
     run("batch jobs.yaml")
     assert Path("a.npy").stat().st_mtime_ns == written
     assert not np.array_equal(np.load("b.npy"), second)
+
+
+def test_steps_that_are_large_enough_to_be_pinned_reach_their_own_jobs():
+    lengths = {1: 9, 2: 33, 3: 22}
+    jobs = {
+        "config": "../wan/cases/sinks.yaml",
+        "size": "128x96",
+        "decoder": "tiny",
+        "defaults": {"text": "fox", "scale": 1},
+        "jobs": [{"output": f"{s}-%02d.png", "seed": s, "frames": n} for s, n in lengths.items()],
+    }
+    Path("jobs.yaml").write_text(json.dumps(jobs))
+    run("batch jobs.yaml --batch 2")
+    words = "--config ../wan/cases/sinks.yaml --size 128x96 --decoder tiny --text fox"
+    for seed, frames in lengths.items():
+        pictures = [np.asarray(Image.open(path)) for path in sorted(Path().glob(f"{seed}-*.png"))]
+        assert np.array_equal(pictures, display(render(f"{words} --seed {seed} --frames {frames}")))
 
 
 @needs_ffmpeg

@@ -119,6 +119,20 @@ struct Fp8Softmax {
 #pragma unroll
     for (int i = 0; i < kCount; ++i) sums[i] = fmaf(factors[i / 2 % 2], products[i], sums[i]);
   }
+
+  // The last four sums are those of the column of ones.
+  template <int kSize>
+  __device__ void store(const Results<kSize>& results, int row,
+                        const float (&sums)[kSize / 2 + 4]) const {
+    results.store(row, sums, shifts, {sums[kSize / 2], sums[kSize / 2 + 2]});
+  }
 };
+
+template <template <int kHeadSize> typename Tile>
+void launch_for_head_size(Stream& stream, const AttentionJob& job) {
+  if (job.layer.head_size == 32) return launch_ring_walk<Tile<32>>(stream, job);
+  if (job.layer.head_size == 64) return launch_ring_walk<Tile<64>>(stream, job);
+  launch_ring_walk<Tile<kLongHead>>(stream, job);
+}
 
 }  // namespace worldgen::gpu

@@ -133,4 +133,19 @@ struct Results {
   }
 };
 
+// All threads call this after their last chunk. The results reuse the stages' `memory`.
+template <int kRows, int kKeyGroups, typename Tile>
+__device__ void finish_block(const Tile& tile, int group, int row, void* memory,
+                             const RingPlan& job, const BlockQueries& block) {
+  const Results<Tile::kHeadSize> results{static_cast<float*>(memory)};
+  __syncthreads();
+  tile.store(results, group * kRows + row);
+  __syncthreads();
+  results.template merge<kRows, kKeyGroups>(job, block);
+}
+
+// In each ring_walk.cuh.
+template <typename Tile>
+void launch_ring_walk(Stream& stream, const AttentionJob& job);
+
 }  // namespace worldgen::gpu

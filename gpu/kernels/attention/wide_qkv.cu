@@ -2,6 +2,8 @@
 // Like qkv.cu it norms and rotates a head in the registers of four threads. The norm has no
 // weights and both features of a pair turn alike, which leaves registers for tiles of two heads.
 
+#include <type_traits>
+
 #include "gpu/kernels/attention/heads.cuh"
 #include "gpu/kernels/attention/launches.h"
 #include "gpu/kernels/gemm/token_inputs.cuh"
@@ -108,9 +110,10 @@ void launch(Stream& stream, const Weights& weights, const Input& input,
     launch_gemm<Tile<64, kInt4 ? 1 : 2, false, kInt4>>(stream, weights, rows, input,
                                                        StorePlainHeads<32>{output});
   } else {
-    launch_gemm<Tile<64, 1, false, kInt4>, Tile<64, 1, true, kInt4>, Tile<128, 2, false, kInt4>,
-                Tile<128, 2, true, kInt4>>(stream, weights, rows, input,
-                                           StorePlainHeads<64>{output});
+    using Tiles = TileList<Tile<64, 1>, Tile<64, 1, true>, Tile<64, 2, true>, Tile<128, 2>,
+                           Tile<128, 2, true>>;
+    launch_gemm(stream, weights, rows, input, StorePlainHeads<64>{output},
+                std::conditional_t<kInt4, WideInt4Tiles, Tiles>{});
   }
 }
 

@@ -66,6 +66,10 @@ __device__ inline void prefetch(const void* address, int bytes) {
 #endif
 }
 
+__device__ inline void prefetch_to_l1(const void* address) {
+  asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
+}
+
 // Starts copying 16 bytes to shared memory, or zeros if there is nothing to read.
 __device__ inline void copy_16(uint32_t to, const void* from, bool present = true) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
@@ -240,6 +244,7 @@ struct Octet {
   __device__ float& operator[](int i) { return v[i]; }
   __device__ float operator[](int i) const { return v[i]; }
 
+  __device__ static Octet ones() { return {{1, 1, 1, 1, 1, 1, 1, 1}}; }
   __device__ static Octet load(const float* from) {
     const float4 a = reinterpret_cast<const float4*>(from)[0];
     const float4 b = reinterpret_cast<const float4*>(from)[1];

@@ -188,6 +188,30 @@ __device__ inline void register_product(float (&sums)[64], const uint32_t* a, ui
                  "n"(kByRows ? 1 : 0));
 }
 
+#define WG_FROM_REGISTERS(n, rest)                                                         \
+  if constexpr (kCount == (n) / 2) {                                                       \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.bf16.bf16 {" WG_NAMES_##n \
+                 "}, {%0,%1," rest ", 1, 1, 1, 0;"                                         \
+                 : "+r"(a[0]), "+r"(a[1]), WG_SUMS_##n                                     \
+                 : "r"(a[2]), "r"(a[3]), "l"(descriptor(b)));                              \
+  }
+
+// sums[64, 2 · kCount] += a · bᵀ
+template <int kCount>
+__device__ inline void add_register_product(float (&sums)[kCount], uint32_t* a, const Operand& b) {
+  static_assert(kCount == 32 || kCount == 64 || kCount == 128);
+  WG_FROM_REGISTERS(64, "%34,%35}, %36")
+  WG_FROM_REGISTERS(128, "%66,%67}, %68")
+  WG_FROM_REGISTERS(256, "%130,%131}, %132")
+}
+
+// The reverse of load_matrices().
+__device__ inline void store_matrices(uint32_t row, const uint32_t (&from)[4]) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1,%2,%3,%4};" ::"r"(row),
+               "r"(from[0]), "r"(from[1]), "r"(from[2]), "r"(from[3])
+               : "memory");
+}
+
 // A warpgroup that only copies hands its registers to those that multiply.
 template <int kCount>
 __device__ inline void shrink_registers() {

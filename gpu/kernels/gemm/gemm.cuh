@@ -17,13 +17,13 @@
 
 namespace worldgen::gpu {
 
-template <int kWidth, int kWarpgroups, bool kPairs = false>
-using Int4Tile = Tile<kWidth, kWarpgroups, kPairs, true>;
+template <int kWidth, int kWarpgroups>
+using Int4Tile = Tile<kWidth, kWarpgroups, false, true>;
 
 // Runs the GEMM with whichever of the compiled `Tiles` suits its shape.
 template <typename... Tiles, typename Input, typename Output>
 void launch_gemm(Stream& stream, const Weights& weights, int rows, const Input& input,
-                 const Output& output) {
+                 const Output& output, TileList<Tiles...> /*named*/ = {}) {
   const GemmShape shape{.rows = rows,
                         .columns = weights.matrix.rows,
                         .panels = weights.panels / input.splits(),

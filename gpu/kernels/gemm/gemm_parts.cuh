@@ -22,6 +22,9 @@ struct Gemm {
   Output output;
 };
 
+template <typename... Tiles>
+struct TileList {};
+
 // Defaults for an Input. It may give each row a bias of its own, and a factor for its results.
 struct PlainInput {
   static constexpr bool kFp8 = false;

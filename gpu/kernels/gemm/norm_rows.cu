@@ -2,10 +2,14 @@
 // and the second one's adaLN. A block takes a row and a thread an octet, so all of a
 // row's loads are in flight at once. Of thousands of rows a block takes several in turn, since
 // loading the adaLN vectors costs as much as the row.
+//
+// A residual in bf16 has nothing pending. If its row fits in a warp's registers, a warp takes it,
+// and needs no barrier.
 
 #include <algorithm>
 
 #include "gpu/kernels/common/block_sums.cuh"
+#include "gpu/kernels/common/warp_row.cuh"
 #include "gpu/kernels/gemm/launches.h"
 
 namespace worldgen::gpu {
@@ -79,7 +83,7 @@ __device__ void write_normed(const NormRows& job, int row, bool inside, int colu
 
 template <int kSplits, bool kLoops = false>
 __global__ void __launch_bounds__(kLoops ? kLoopingThreads : 32 * kMaxRowWarps,
-                                  kLoops ? kLoopingBlocks + (kSplits == kInBf16 ? 2 : 0) : 0)
+                                  kLoops ? kLoopingBlocks : 0)
     norm_rows(const __grid_constant__ NormRows job) {
   __shared__ float totals[2][3][kMaxRowWarps];  // for even and odd turns
   release_next_kernel();
@@ -91,8 +95,7 @@ __global__ void __launch_bounds__(kLoops ? kLoopingThreads : 32 * kMaxRowWarps,
                                            : Octet::load_constant(from.of(sequence) + column);
   };
   const Octet gate = kSplits > 0 ? vector(job.gate) : Octet{};
-  const Octet scale =
-      job.scale.data == nullptr ? Octet{{1, 1, 1, 1, 1, 1, 1, 1}} : vector(job.scale);
+  const Octet scale = job.scale.data == nullptr ? Octet::ones() : vector(job.scale);
   const Octet shift = vector(job.shift);
   const Octet bias = kSplits > 0 ? vector({job.pending.bias}) : Octet{};
   await_inputs();
@@ -121,19 +124,59 @@ __global__ void __launch_bounds__(kLoops ? kLoopingThreads : 32 * kMaxRowWarps,
   }
 }
 
+__global__ void __launch_bounds__(32 * kWarpRows, 5)
+    norm_bf16_rows(const __grid_constant__ NormRows job) {
+  release_next_kernel();
+  const int row = min(blockIdx.x * kWarpRows + threadIdx.x / 32, job.batch.rows() - 1);
+  const Sequence& sequence = job.batch.sequences[row / job.batch.tokens];
+  const float *scale = job.scale.of(sequence), *shift = job.shift.of(sequence);
+  for (int column = 32 * threadIdx.x; column < job.features; column += 32 * blockDim.x) {
+    if (scale != nullptr) prefetch_to_l1(scale + column);
+    if (shift != nullptr) prefetch_to_l1(shift + column);
+  }
+  await_inputs();
+
+  WarpRow held(job.features,
+               [&](int column) { return Octet::load(job.bf16_residual.at(row, column)); });
+  const float mean = job.centres ? __fdividef(held.sum(), job.features) : 0;
+  held.for_each([&](int /*column*/, Octet& values) {
+    for (float& value : values.v) value -= mean;
+  });
+  const float factor =
+      job.divides ? rsqrtf(__fdividef(held.squares(), job.features) + job.epsilon) : 1;
+  held.for_each([&](int column, Octet& values) {
+    const Octet scales = scale == nullptr ? Octet::ones() : Octet::load_constant(scale + column);
+    const Octet shifts = shift == nullptr ? Octet{} : Octet::load_constant(shift + column);
+#pragma unroll
+    for (int i = 0; i < 8; ++i) values[i] = fmaf(values[i] * factor, scales[i], shifts[i]);
+  });
+  if (job.lengths.data == nullptr) {
+    return held.for_each(
+        [&](int column, Octet& values) { values.store(job.normed.at(row, column)); });
+  }
+  const float squares = held.squares() + 1e-30F, inverse = rsqrtf(squares);
+  if (threadIdx.x % 32 == 0) *job.lengths.at(row, 0) = squares * inverse;
+  held.for_each([&](int column, Octet& values) {
+    (values * (kLargestFp8 * inverse)).store_fp8(job.normed, row, column);
+  });
+}
+
 }  // namespace
 
 void launch_norm_rows(Stream& stream, const NormRows& job) {
   const int splits = job.bf16_residual.data != nullptr ? kInBf16 : job.pending.splits;
   const int threads = round_up(padded_features(job) / 8, 32);
-  const int blocks = splits == kInBf16 ? kLoopingBlocks + 2 : kLoopingBlocks;
+  if (splits == kInBf16 && job.features <= WarpRow::kMostFeatures &&
+      job.features % kPanelColumns == 0 && !job.silu) {
+    return stream.launch(norm_bf16_rows,
+                         {dim3(divide_up(job.batch.rows(), kWarpRows)), 32 * kWarpRows}, job);
+  }
   const int resident =
-      stream.limits().multiprocessors * std::min(16, blocks * kLoopingThreads / threads);
+      stream.limits().multiprocessors * std::min(16, kLoopingBlocks * kLoopingThreads / threads);
   const bool rows_share_vectors = job.gate.stride + job.scale.stride + job.shift.stride == 0;
-  if (rows_share_vectors && (splits == 1 || splits == kInBf16) && threads <= kLoopingThreads &&
-      job.batch.rows() >= (splits == 1 ? 4 : 2) * resident) {
-    return stream.launch(splits == 1 ? norm_rows<1, true> : norm_rows<kInBf16, true>,
-                         {dim3(resident), threads}, job);
+  if (rows_share_vectors && splits == 1 && threads <= kLoopingThreads &&
+      job.batch.rows() >= 4 * resident) {
+    return stream.launch(norm_rows<1, true>, {dim3(resident), threads}, job);
   }
   const auto kernel = splits == kInBf16 ? norm_rows<kInBf16>
                       : splits == 0     ? norm_rows<0>

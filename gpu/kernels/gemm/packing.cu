@@ -26,22 +26,23 @@ __global__ void pack_rows(const __grid_constant__ PackRows job) {
   }
 }
 
-// A thread for each output; blockIdx.y is a run of 8 inputs.
+// A thread for each output; blockIdx.y is one of its words.
 __global__ void pack_codes(const __grid_constant__ PackCodes job) {
   await_inputs();
   const int output = blockIdx.x * kThreads + threadIdx.x;
-  const int first = 8 * blockIdx.y;
+  const int first = blockIdx.y / 4 * 32 + blockIdx.y % 4 * 2;
   if (output >= job.outputs) return;
   const auto nibble = [&](const Rows<const uint32_t>& words, int row) {
     return *words.at(row, output / 8) >> 4 * nibble_of(output) & 15;
   };
   uint32_t word = 0;
-  for (int i = 0; i < 8 && first + i < job.inputs; ++i) {
-    word |= nibble(job.codes, first + i) << 4 * nibble_of(i);
+  for (int i = 0; i < 8; ++i) {
+    const int input = first + i / 2 * 8 + i % 2;
+    if (input < job.inputs) word |= nibble(job.codes, input) << Int4Block::shift(input);
   }
   const int row = packed_row(interleaved_feature(output, job.layer, job.layers));
   Int4Block& block = *job.weights.block(first / kPanelColumns, row);
-  block.codes[row % kFeatureGroup / 4][blockIdx.y % 8][row % 4] = word;
+  block.word(row, first) = word;
   if (first % kPanelColumns != 0) return;
   const int group = first / job.group;
   block.steps[row % kFeatureGroup] =
@@ -85,7 +86,7 @@ void launch_pack_rows(Stream& stream, const PackRows& arguments) {
 }
 
 void launch_pack_codes(Stream& stream, const PackCodes& arguments) {
-  const dim3 grid(divide_up(arguments.outputs, kThreads), divide_up(arguments.inputs, 8));
+  const dim3 grid(divide_up(arguments.outputs, kThreads), 4 * divide_up(arguments.inputs, 32));
   stream.launch(pack_codes, {grid, kThreads}, arguments);
 }
 

@@ -47,23 +47,23 @@ double warpgroup_cost(const GemmShape& shape, const Tiling& tiling, const Device
                        2 * shared_bytes(shape, tiling) < limits.shared_bytes;
   const int together = std::min(queued, two_fit ? 2 : 1);
   const double width = tiling.tile.width;
-  const double paired_input = shape.is_int4 && tiling.tile.warpgroups == 2 ? 0.6 : 0.95;
-  const double input_bytes = streamed_rows(shape, tiling) * kPanelRowBytes *
-                             (tiling.shared == Shared::kInput ? paired_input : 1);
+  const double input_bytes =
+      streamed_rows(shape, tiling) * kPanelRowBytes * (tiling.shared == Shared::kInput ? 0.95 : 1);
   const double weight_bytes = panel_bytes(tiling.tile.width, shape.is_int4) *
                               (tiling.shared == Shared::kWeights ? 0.69 : 1);
   const bool rereads = shape.input == InputKind::kStreamed && tiling.tiles_per_block > 1 &&
                        1.0 * shape.rows * shape.panels * kPanelRowBytes > kKeptBytes;
 
-  const double multiply = 4 * tiling.tile.warpgroups * std::max(width / 2, 16 + width / 4);
+  const double length = tiling.tile.is_transposed() ? tiling.rows : width;  // of one product
+  const double multiply = 4 * tiling.tile.warpgroups * std::max(length / 2, 16 + length / 4);
   const double fetch = (input_bytes + weight_bytes) / (rereads ? 40 : 79);
-  const double expand = shape.is_int4 ? 3.5 * width : 0;
+  const double expand = !shape.is_int4 ? 0 : (tiling.tile.expands ? 3.5 : 2.5) * width;
   const double latency = tiling.refills ? 480.0 / tiling.stages : 0;
   const double panel =
       std::max(together * std::max({multiply, fetch, expand}), latency) + 0.18 * fetch;
   const double start = 1100 + (tiling.tile.pairs ? 72 : 0) +
                        together * tiling.rows * shape.resident_row_bytes / 180.0;
-  const double store = 2900 + 47 * width;
+  const double store = 2900 + 47 * length;
   return 13.0 * std::min(blocks, 2 * limits.multiprocessors) +
          divide_up(queued, together) *
              (start + tiling.tiles_per_block * (shape.panels * panel + store));
@@ -100,6 +100,7 @@ bool can_pair(const GemmShape& shape, const Tiling& tiling, const DeviceLimits& 
 }  // namespace
 
 int resident_bytes(const GemmShape& shape, const Tiling& tiling) {
+  if (tiling.tile.is_transposed()) return tiling.tile.width * kTransposedPitch * sizeof(float);
   return round_up(shape.resident_row_bytes * tiling.rows, 1024);
 }
 
@@ -122,8 +123,8 @@ Tiling choose_tiling(const GemmShape& shape, std::initializer_list<TileSize> com
     if (tile.is_int4 != shape.is_int4) continue;
     const int tiles = divide_up(shape.columns, tile.width);
     const bool may_shrink = tile.warpgroups == 1 && shape.input != InputKind::kPixels;
-    for (int rows = 64 * tile.warpgroups; rows >= (may_shrink ? 8 : 64 * tile.warpgroups);
-         rows /= 2) {
+    const int most_rows = tile.is_transposed() ? tile.rows : 64 * tile.warpgroups;
+    for (int rows = most_rows; rows >= (may_shrink ? 8 : most_rows); rows /= 2) {
       for (int per_block = 1; per_block <= tiles; ++per_block) {
         if (divide_up(tiles, divide_up(tiles, per_block)) != per_block) continue;  // uneven
         for (const Shared shared : {Shared::kNothing, Shared::kInput, Shared::kWeights}) {

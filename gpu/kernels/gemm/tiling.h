@@ -13,6 +13,8 @@ constexpr int kBarrierBytes = 1024;  // at the start of shared memory; keeps til
 constexpr int kMaxStages = kBarrierBytes / 16 - 1;
 constexpr int kMaxInt4Stages = kMaxStages / 2;  // which have twice the barriers
 
+constexpr int kTransposedPitch = 72;  // floats, for a row's 64 sums on their way out
+
 // The input's rows and a panel of weights. In int4 they are packed, and may be expanded as well.
 WORLDGEN_HOST_DEVICE constexpr int stage_bytes(int width, int input_rows, bool is_int4,
                                                bool expands) {
@@ -35,16 +37,18 @@ struct TileSize {
   int width = 0, warpgroups = 0;
   bool pairs = false, is_int4 = false;
   bool expands = false;  // int4, in shared memory
+  int rows = 0;          // in transposed_gemm.cuh; others have up to 64 for each warpgroup
 
+  WORLDGEN_HOST_DEVICE constexpr bool is_transposed() const { return rows > 0; }
   bool operator==(const TileSize& other) const {
     return width == other.width && warpgroups == other.warpgroups && pairs == other.pairs &&
-           is_int4 == other.is_int4;
+           is_int4 == other.is_int4 && rows == other.rows;
   }
 };
 
 struct Tiling {
   TileSize tile;
-  int rows = 0;  // of a block: 64 a warpgroup, or fewer to spread a small batch
+  int rows = 0;  // of a block: all of the tile's, or fewer to spread a small batch
   int tiles_per_block = 1;
   int stages = 0;
   bool staggered = false;

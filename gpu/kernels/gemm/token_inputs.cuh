@@ -81,10 +81,8 @@ template <typename Input, typename Output>
 void launch_wide(Stream& stream, const Weights& weights, int rows, const Input& input,
                  const Output& output) {
   if constexpr (!Input::kFp8) {
-    if (weights.is_int4()) {
-      return launch_gemm<Int4Tile<64, 2>, Int4Tile<64, 2, true>, Int4Tile<128, 2>,
-                         Int4Tile<128, 2, true>>(stream, weights, rows, input, output);
-    }
+    if (weights.is_int4())
+      return launch_gemm(stream, weights, rows, input, output, WideInt4Tiles{});
   }
   launch_gemm<Tile<64, 2>, Tile<128, 2>, Tile<256, 2>, Tile<64, 2, true>, Tile<128, 2, true>,
               Tile<256, 2, true>>(stream, weights, rows, input, output);

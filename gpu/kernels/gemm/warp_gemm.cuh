@@ -23,6 +23,8 @@ struct Tile {
   static constexpr bool kCompiled = !kPairs;
 };
 
+using WideInt4Tiles = TileList<Tile<64, 2, false, true>, Tile<128, 2, false, true>>;
+
 // The squarer a warp's part of a tile, the less it reads from shared memory for each product.
 template <typename Tile, typename Output>
 struct WarpShape {
@@ -155,15 +157,15 @@ struct Fragments {
 
   __device__ void expand_weights(const unsigned char* packed, int step, int first_column) {
     const auto* factors = reinterpret_cast<const uint32_t*>(packed);
-    const auto* blocks =
-        reinterpret_cast<const Int4Block*>(packed + kPanelRowBytes) + first_column / kFeatureGroup;
-    const int pair = threadIdx.x % 4;
+    const auto* blocks = reinterpret_cast<const Int4Block*>(packed + kPanelRowBytes);
 #pragma unroll
-    for (int i = 0; i < Shape::kWidth / 4; ++i) {
-      const int row = i / 2 % 4 * 8 + threadIdx.x % 32 / 4, piece = 2 * step + i % 2;
-      const Int4Block& block = blocks[i / 8];
-      weights[i / 4][i % 4] = expand_pair(block.codes[row / 4][piece][row % 4], pair,
-                                          block.steps[row], factors[4 * piece + pair]);
+    for (int run = 0; run < Shape::kWidth / 16; ++run) {
+      const Int4Codes codes(blocks + first_column / kFeatureGroup, 16 * run, step / 2);
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const int piece = 2 * step + i % 2;
+        weights[run][i] = codes.expand(i / 2, piece % 4, factors[4 * piece + threadIdx.x % 4]);
+      }
     }
   }
 

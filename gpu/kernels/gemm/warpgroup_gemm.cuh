@@ -3,128 +3,33 @@
 // gemm.cuh's kernel on Hopper.
 //
 // A block takes up to 64 rows for each of its warpgroups, and a run of column tiles. One more warp
-// streams panels of weights through a ring of stages in shared memory. It starts before the
-// previous kernel ends, so with few rows all weights are there when the input is.
+// fills stage_ring.cuh's stages.
 //
-// int4 weights arrive packed, and a few more warps expand each stage's before it counts as full.
+// A small layer's int4 weights arrive packed, and a few more warps expand each stage's before it
+// counts as full. For large layers see transposed_gemm.cuh.
 
-#include "gpu/kernels/gemm/gemm_parts.cuh"
 #include "gpu/kernels/gemm/int4.cuh"
+#include "gpu/kernels/gemm/stage_ring.cuh"
+#include "gpu/kernels/gemm/transposed_gemm.cuh"
 
 namespace worldgen::gpu {
 
-// Where a thread is in the ring of stages. Each stage has a `full` and an `empty` barrier, and in
-// int4 one for when the packed weights have `landed`.
-struct StageRing {
-  uint32_t barriers, tiles;
-  int count, bytes;
-  int stage = 0, parity = 0;
-
-  __device__ uint32_t full() const { return barriers + 16 * stage; }
-  __device__ uint32_t empty() const { return full() + 8; }
-  __device__ uint32_t landed() const { return full() + 16 * (kMaxInt4Stages + 1); }
-  __device__ uint32_t tile() const { return tiles + stage * bytes; }
-  __device__ void advance() {
-    if (++stage == count) {
-      stage = 0;
-      parity ^= 1;
-    }
-  }
-};
-
-__device__ inline uint32_t resident_barrier(const unsigned char* resident) {
-  return shared_address(resident) - kBarrierBytes + 16 * kMaxStages;
-}
-
-// Starts to fill shared memory with some rows of all panels. The multiplying threads call both.
-__device__ inline void copy_resident(unsigned char* resident, const Panels& from, int panels,
-                                     int first_row, int rows) {
-  if (threadIdx.x >= 32) return;
-  const int bytes = rows * kPanelRowBytes;
-  expect_copies(resident_barrier(resident), panels * bytes);
-  for (int panel = 0; panel < panels; ++panel) {
-    copy_tile(shared_address(resident) + panel * bytes, from.at(first_row, panel * kPanelColumns),
-              bytes, resident_barrier(resident), cache_policy(false));
-  }
-}
-__device__ inline void await_resident(const unsigned char* resident) {
-  await_phase(resident_barrier(resident), 0);
-}
-
-template <typename Tile, typename Input, typename Output>
-__device__ void stream_stages(const Gemm<Input, Output>& gemm, const BlockWork& work,
-                              StageRing ring) {
-  constexpr int kWidth = Tile::kWidth;
-  const Weights& weights = gemm.weights;
-  const int input_bytes = Input::kStreamed ? gemm.tiling.rows * kPanelRowBytes : 0;
-  const uint64_t for_weights = cache_policy(weights.passing), for_input = cache_policy(false);
-  struct Cursor {
-    StageRing ring;
-    int column, panel;
-  };
-  const auto advance = [&](Cursor& at) {
-    at.ring.advance();
-    if (++at.panel == gemm.panels) at = {at.ring, at.column + kWidth, 0};
-  };
-  const auto panel_of = [&](const Cursor& at) { return blockIdx.y * gemm.panels + at.panel; };
-  const auto line_of = [&](const Cursor& at, const Panels& from, int row) {
-    return from.data + size_t{panel_of(at) * from.rows + row} * kPanelColumns;
-  };
-  const auto copy = [&](Shared kind, uint32_t to, const Bf16* from, int bytes, uint32_t barrier) {
-    const uint64_t policy = kind == Shared::kWeights ? for_weights : for_input;
-    if (Tile::kPairs && gemm.tiling.shared == kind) {
-      copy_for_pair(to, from, bytes, barrier, policy);
-    } else {
-      copy_tile(to, from, bytes, barrier, policy);
-    }
-  };
-  const auto copy_weights = [&](const Cursor& at) {
-    const int bytes = panel_bytes(min(kWidth, weights.matrix.rows - at.column), Tile::kInt4);
-    const uint32_t to = at.ring.tile() + input_bytes;
-    if constexpr (Tile::kInt4) {
-      const uint32_t factors = to + kWidth * kPanelRowBytes;
-      expect_copies(at.ring.landed(), kPanelRowBytes + bytes);
-      copy_tile(factors, weights.input_factors + panel_of(at) * kPanelColumns, kPanelRowBytes,
-                at.ring.landed(), for_input);
-      copy(Shared::kWeights, factors + kPanelRowBytes,
-           reinterpret_cast<const Bf16*>(weights.block(panel_of(at), at.column)), bytes,
-           at.ring.landed());
-      expect_copies(at.ring.full(), input_bytes);
-    } else {
-      expect_copies(at.ring.full(), bytes + input_bytes);
-      copy(Shared::kWeights, to, line_of(at, weights.matrix, at.column), bytes, at.ring.full());
-    }
-  };
-
-  Cursor at{ring, work.first_column, 0};
-  if constexpr (Input::kStreamed) {
-    for (Cursor early = at; early.ring.parity == 0 && early.column < work.end_column;
-         advance(early)) {
-      copy_weights(early);
-    }
-    await_inputs();
-  }
-  const auto finish_stage = [&] {
-    if constexpr (Input::kStreamed) {
-      copy(Shared::kInput, at.ring.tile(), line_of(at, gemm.input.panels, work.first_row),
-           input_bytes, at.ring.full());
-    }
-  };
-#pragma unroll 1
-  for (; at.ring.parity == 0 && at.column < work.end_column; advance(at)) {
-    if (!Input::kStreamed) copy_weights(at);
-    finish_stage();
-  }
-#pragma unroll 1
-  for (; at.column < work.end_column; advance(at)) {
-    await_phase(at.ring.empty(), at.ring.parity ^ 1);
-    copy_weights(at);
-    finish_stage();
-  }
-  gemm.input.look_ahead();
-  // A block must outlive the other's arrivals at its barriers.
-  for (int stage = 0; Tile::kPairs && stage < ring.count; ++stage, at.ring.advance()) {
-    await_phase(at.ring.empty(), at.ring.parity ^ 1);
+// One warp's work: a block, to its 32 rows of a panel.
+__device__ inline void expand_block(const Int4Block& block, uint32_t of_panel, uint32_t rows) {
+  // All loads come first, as the compiler keeps them in order with the stores.
+  const Int4Codes codes[4] = {{&block, 0, 0}, {&block, 0, 1}, {&block, 16, 0}, {&block, 16, 1}};
+  uint32_t factors[2][4];
+  load_factors(factors[0], of_panel, 0);
+  load_factors(factors[1], of_panel, 1);
+#pragma unroll
+  for (int i = 0; i < 8; ++i) {
+    const int half = i / 2 % 2, row = i / 4 * 16 + i % 2 * 8 + threadIdx.x % 8;
+    uint32_t pairs[4];
+#pragma unroll
+    for (int piece = 0; piece < 4; ++piece)
+      pairs[piece] = codes[i / 2].expand(i % 2, piece, factors[half][piece]);
+    const int piece = 4 * half + threadIdx.x % 32 / 8;
+    store_matrices(rows + row * kPanelRowBytes + 16 * (piece ^ threadIdx.x % 8), pairs);
   }
 }
 
@@ -143,12 +48,13 @@ __device__ void expand_stages(const Gemm<Input, Output>& gemm, const BlockWork& 
 #pragma unroll 1
     for (unsigned place = warp; place < places; place += Tile::kExpanders) {
       ring.stage = place / kBlocks;
-      auto* panel = reinterpret_cast<Bf16*>(shared + (ring.tile() - ring.barriers) + input_bytes);
-      const Bf16* factors = panel + Tile::kWidth * kPanelColumns;
-      const auto* blocks = reinterpret_cast<const Int4Block*>(factors + kPanelColumns);
+      const uint32_t panel = ring.tile() + input_bytes;
+      const uint32_t factors = panel + Tile::kWidth * kPanelRowBytes;
+      const auto* blocks =
+          reinterpret_cast<const Int4Block*>(shared + (factors - ring.barriers) + kPanelRowBytes);
       await_phase(ring.landed(), ring.parity);
       expand_block(blocks[place % kBlocks], factors,
-                   panel + place % kBlocks * kFeatureGroup * kPanelColumns);
+                   panel + place % kBlocks * kFeatureGroup * kPanelRowBytes);
       publish_shared_writes();
       __syncwarp();
       if (threadIdx.x % 32 == 0) arrive(ring.full());
@@ -161,10 +67,6 @@ __device__ void multiply_panels(float (&sums)[Tile::kWidth / 2], const Gemm<Inpu
                                 uint32_t resident, int warpgroup, StageRing& ring) {
   const int input_bytes = Input::kStreamed ? gemm.tiling.rows * kPanelRowBytes : 0;
   auto walk = gemm.input.walk(resident, gemm.tiling.rows, warpgroup);
-  const auto release = [](uint32_t barrier) {
-    if (threadIdx.x % 32 >= (Tile::kPairs ? 2 : 1)) return;
-    Tile::kPairs ? arrive_in_pair(barrier) : arrive(barrier);
-  };
   uint32_t previous = 0;
   pin(sums);
   begin_products();
@@ -184,14 +86,14 @@ __device__ void multiply_panels(float (&sums)[Tile::kWidth / 2], const Gemm<Inpu
     close_products();
     if (gemm.tiling.refills) {
       await_products<1>();
-      if (panel > 0) release(previous);
+      if (panel > 0) StageRing::release<Tile::kPairs>(previous);
     }
     previous = ring.empty();
     ring.advance();
   } while (++panel < gemm.panels);
   await_products<0>();
   pin(sums);
-  release(previous);
+  StageRing::release<Tile::kPairs>(previous);
 }
 
 template <typename Tile, typename Input, typename Output>
@@ -292,9 +194,9 @@ __global__ void __launch_bounds__(Tile::kThreads, Tile::kBlocksAtOnce)
   const Tiling& tiling = gemm.tiling;
   unsigned char* resident = shared + kBarrierBytes;
   const uint32_t start = warp_uniform(shared_address(shared));
-  const StageRing ring{
-      start, start + kBarrierBytes + gemm.resident_bytes, tiling.stages,
-      stage_bytes(Tile::kWidth, Input::kStreamed ? tiling.rows : 0, Tile::kInt4, Tile::kInt4)};
+  const StageRing ring{start, start + kBarrierBytes + gemm.resident_bytes, tiling.stages,
+                       stage_bytes(Tile::kWidth, Input::kStreamed ? tiling.rows : 0, Tile::kInt4,
+                                   Tile::kSize.expands)};
   if (threadIdx.x <= kMaxStages) {  // the last is the resident input's
     init_barrier(ring.barriers + 16 * threadIdx.x,
                  kCopyArrivals + (threadIdx.x <= kMaxInt4Stages ? Tile::kExpandedBlocks : 0));
@@ -306,10 +208,14 @@ __global__ void __launch_bounds__(Tile::kThreads, Tile::kBlocksAtOnce)
   const BlockWork work = block_work<Tile>(tiling, gemm.weights.matrix.rows);
   const int helper = warp_uniform(threadIdx.x / 32) - 4 * Tile::kWarpgroups;
   if (helper < 0) {
-    compute_tiles<Tile>(gemm, work, resident, ring);
-  } else if (!Tile::kInt4 || helper == Tile::kExpanders) {
+    if constexpr (Tile::kSize.is_transposed()) {
+      compute_transposed_tiles<Tile>(gemm, work, resident, ring);
+    } else {
+      compute_tiles<Tile>(gemm, work, resident, ring);
+    }
+  } else if (Tile::kExpanders == 0 || helper == Tile::kExpanders) {
     stream_stages<Tile>(gemm, work, ring);
-  } else if constexpr (Tile::kInt4) {
+  } else if constexpr (Tile::kExpanders > 0) {
     expand_stages<Tile>(gemm, work, shared, ring, helper);
   }
 }

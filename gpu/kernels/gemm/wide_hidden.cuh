@@ -65,9 +65,13 @@ void launch_activation(Stream& stream, const Weights& weights, const WideInput& 
         stream, weights, rows, Fp8Panels(input, 1, weights),
         StoreHidden<kActivation, true, true>(output, weights, input));
   } else if (has_addend) {
-    launch_gemm<Tile<32, 1>, Tile<64, 2>, Tile<64, 2, true>, Tile<128, 2>, Int4Tile<32, 1>,
-                Int4Tile<64, 2>>(stream, weights, rows, WidePanels(input, 1),
-                                 StoreHidden<kActivation, false, true>(output, weights, input));
+    const auto launch = [&](auto tiles) {
+      launch_gemm(stream, weights, rows, WidePanels(input, 1),
+                  StoreHidden<kActivation, false, true>(output, weights, input), tiles);
+    };
+    weights.is_int4()
+        ? launch(WideInt4Tiles{})
+        : launch(TileList<Tile<32, 1>, Tile<64, 2>, Tile<64, 2, true>, Tile<128, 2>>{});
   } else if (fp8) {
     launch_wide(stream, weights, rows, Fp8Panels(input, 1, weights),
                 StoreHidden<kActivation, true, false>(output, weights, input));

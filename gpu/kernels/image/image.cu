@@ -90,7 +90,7 @@ __global__ void __launch_bounds__(kThreads, kAlone ? 1 : 2)
       threadIdx.x / job.octets < pixel_threads ? threadIdx.x / job.octets : shape.pixels();
   const int rest = first_pixel + kHeldPixels * pixel_threads;
   const bool normed = job.norm.weight != nullptr;
-  Octet scale{{1, 1, 1, 1, 1, 1, 1, 1}};
+  Octet scale = Octet::ones();
   Octet shift{};
   const auto load_weights = [&] {
     scale = Octet::load_constant(job.norm.weight + channel);

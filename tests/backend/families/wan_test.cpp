@@ -101,6 +101,13 @@ TEST_CASE("wan: the same at the published widths" * doctest::test_suite("cuda"))
                                      quantize::round_weights(weights, model->network(), 64, pool)));
 }
 
+TEST_CASE("wan: the same with rows that are too wide for a warp's registers" *
+          doctest::test_suite("cuda")) {
+  wan::DitShape shape = kSmall;
+  std::tie(shape.dim, shape.ffn_dim, shape.num_layers) = std::tuple(1792, 256, 1);
+  check_transformer("wider", wan::build_model(spec_of(48, 16), weights_of(shape)));
+}
+
 TEST_CASE("wan: the text encoder's operations match their references") {
   for (const auto& [heads, head_size, tokens] :
        {std::tuple(3, 64, 150), {2, 80, 1}, {1, 200, 67}}) {

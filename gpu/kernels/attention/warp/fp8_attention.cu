@@ -63,16 +63,14 @@ struct Fp8Tile {
   }
 
   __device__ void store(const Results<kSize>& results, int row) const {
-    results.store(row, sums, softmax.shifts, {sums[kSize / 2], sums[kSize / 2 + 2]});
+    softmax.store(results, row, sums);
   }
 };
 
 }  // namespace
 
 void launch_fp8_attention(Stream& stream, const AttentionJob& job) {
-  if (job.layer.head_size == 32) return launch_ring_walk<Fp8Tile<32>>(stream, job);
-  if (job.layer.head_size == 64) return launch_ring_walk<Fp8Tile<64>>(stream, job);
-  launch_ring_walk<Fp8Tile<kLongHead>>(stream, job);
+  launch_for_head_size<Fp8Tile>(stream, job);
 }
 
 }  // namespace worldgen::gpu

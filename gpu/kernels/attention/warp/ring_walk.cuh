@@ -73,12 +73,9 @@ __device__ void attend_block(const RingPlan& job, const BlockQueries& block) {
     if (keys > 0) tile.template add<kKeys>(stages.of(chunk), group * kKeys, keys);
   }
 
-  __syncthreads();
-  const Results<Tile::kHeadSize> results{reinterpret_cast<float*>(shared)};
-  static_assert(kKeyGroups * kRows * results.kRowFloats * 4 <= kRingStages * stages.kBytes);
-  tile.store(results, group * kRows + row);
-  __syncthreads();
-  results.template merge<kRows, kKeyGroups>(job, block);
+  static_assert(kKeyGroups * kRows * Results<Tile::kHeadSize>::kRowFloats * 4 <=
+                kRingStages * stages.kBytes);
+  finish_block<kRows, kKeyGroups>(tile, group, row, shared, job, block);
 }
 
 template <typename Tile>

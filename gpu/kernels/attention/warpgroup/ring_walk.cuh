@@ -141,12 +141,7 @@ __device__ void attend_block(const RingPlan& job) {
   for (int chunk = 1; fetches && chunk < Own::kStages; ++chunk) chunks.fetch(chunk);
   __syncwarp();
   walk_ring(tile, chunks, tiles + Tile::kStages * Tile::kStageBytes, warp / 4, fetches);
-
-  __syncthreads();
-  const Results<Tile::kHeadSize> results{reinterpret_cast<float*>(shared + kRingBarrierBytes)};
-  tile.store(results, group * kRows + row);
-  __syncthreads();
-  results.template merge<kRows, kKeyGroups>(job, block);
+  finish_block<kRows, kKeyGroups>(tile, group, row, shared + kRingBarrierBytes, job, block);
 }
 
 template <typename Tile>
