@@ -26,6 +26,7 @@ workers=$((workers > 8 ? 8 : workers))
 waived=browser,ffmpeg,websocket
 left_out=(
   test_a_version_1_record_is_still_honoured  # its stored output is the CPU's
+  test_a_model_that_overflows_is_named_and_leaves_no_figure  # its weights overflow on the CPU
   test_a_full_disk_loses_no_earlier_file  # needs user namespaces
   test_a_signal_during_convert_leaves_the_earlier_conversion  # needs file leases; uses no GPU
   test_a_checkpoint_over_4_gib_is_mapped  # limits memory to less than CUDA takes
