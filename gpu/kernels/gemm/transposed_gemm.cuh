@@ -21,8 +21,8 @@ struct TransposedTile {
   static constexpr bool kCompiled = true;
 };
 
-using WideInt4Tiles =
-    TileList<TransposedTile<64>, TransposedTile<128>, TransposedTile<256>, TransposedTile<64, true>>;
+using WideInt4Tiles = TileList<TransposedTile<64>, TransposedTile<128>, TransposedTile<256>,
+                               TransposedTile<64, true>>;
 
 // A warp's weights in the stages, which are [input, factors, blocks].
 template <int kRows>
