@@ -1,8 +1,9 @@
 #!/usr/bin/env bash
-# Runs the back-end suite and the program's tests on a GPU, side by side, and fails without one.
+# Runs the back-end suite, the program's tests and the Python package's on a GPU, and fails without one.
 # Usage: tests/gpu.sh BUILD_FOLDER
 # It builds and installs nothing, so the folder may hold just copies of worldgen, backend_tests and
-# libworldgen-cuda*.so, if it is at the top of the checkout.
+# libworldgen-cuda*.so, if it is at the top of the checkout. Without the Python package in its
+# python/, set WORLDGEN_WAIVE=python.
 # On Hopper the back-end suite then runs again, with the kernels of other cards.
 # PYTHON names a Python with pytest, NumPy, Pillow, psutil and aiohttp.
 set -euo pipefail
@@ -22,18 +23,22 @@ fi
 workers=$((($(nproc) + 1) / 2))
 workers=$((workers > 8 ? 8 : workers))
 
-# Tests that need one of these are skipped where it is missing, and listed. Any other skip fails.
-waived=browser,ffmpeg,websocket
-left_out=(
-  test_a_version_1_record_is_still_honoured  # its stored output is the CPU's
-  test_a_model_that_overflows_is_named_and_leaves_no_figure  # its weights overflow on the CPU
-  test_a_full_disk_loses_no_earlier_file  # needs user namespaces
-  test_a_signal_during_convert_leaves_the_earlier_conversion  # needs file leases; uses no GPU
-  test_a_checkpoint_over_4_gib_is_mapped  # limits memory to less than CUDA takes
-  test_the_mpirun_script_with_two_ranks  # needs Open MPI
-  test_pong_keeps_its_scores  # in the scores stage
-  test_a_silent_client_loses_its_seat  # in the sanitizers' stages
-)
+# Tests that need one of these are skipped where it is missing, as are those marked cpu_only. All
+# are listed. Any other skip fails.
+waived=browser,ffmpeg,nginx,websocket
+
+with_torch=.cache/train/bin/python
+[[ -x $with_torch ]] || with_torch=$python
+with_package=(env "PYTHONPATH=$build/python${PYTHONPATH:+:$PYTHONPATH}" "$with_torch" -B)
+has_package=true
+if ! lack=$("${with_package[@]}" -c 'import worldgen, gymnasium, torch' 2>&1); then
+  has_package=false
+  if [[ ,${WORLDGEN_WAIVE-}, != *,python,* ]]; then
+    echo "FAILED: the Python package's tests cannot run with $with_torch: ${lack##*$'\n'}" >&2
+    echo "To go without them, set WORLDGEN_WAIVE=python." >&2
+    exit 1
+  fi
+fi
 
 # --no-skip adds the cases that run only on request.
 backend=("$build/backend_tests" --device=cuda --no-skip --no-colors --no-intro)
@@ -62,36 +67,35 @@ backend_suite() {
 }
 
 program_suite() {
-  local options=(-q -rfEs -p no:cacheprovider -k "$(printf 'not %s and ' "${left_out[@]}")test")
+  local options=(-q -rfEs -p no:cacheprovider)
   if "$python" -c 'import xdist' 2>/dev/null; then options+=(-n "$workers"); fi
   WORLDGEN=$build/worldgen WORLDGEN_DEVICE=cuda WORLDGEN_WAIVE=$waived \
     "$python" -B -m pytest "${options[@]}" tests/apps | tee "$logs/apps"
 }
 
-# It needs PyTorch and Gymnasium, as the trainer's environment has.
 python_suite() {
-  local with_torch=.cache/train/bin/python
-  [[ -x $with_torch ]] || with_torch=$python
-  if [[ ! -d $build/python ]] || ! "$with_torch" -c 'import gymnasium, torch' 2>/dev/null; then
-    echo "Skipped: tests/python/test_cuda.py, which needs the Python package, PyTorch and Gymnasium"
+  if ! $has_package; then
+    echo "SKIPPED tests/python/test_cuda.py: waived: python"
     return
   fi
-  WORLDGEN=$build/worldgen WORLDGEN_DEVICE=cuda PYTHONPATH=$build/python \
-    "$with_torch" -B -m pytest -q -rfEs -p no:cacheprovider tests/python/test_cuda.py
+  WORLDGEN=$build/worldgen WORLDGEN_DEVICE=cuda \
+    "${with_package[@]}" -m pytest -q -rfEs -p no:cacheprovider tests/python/test_cuda.py
 }
 
 failed=()
 backend_suite &
 program_suite || failed+=("the program's tests")
-python_suite || failed+=("the Python package's tests")
 wait $! || failed+=("the back-end suite")
+# Alone, because one of its tests watches the card's free memory.
+python_suite || failed+=("the Python package's tests")
 if [[ $(WORLDGEN_GPU_KERNELS=warp "$build/worldgen" bench --seconds 0.1 --json) == *per-warp* ]]; then
   echo "With per-warp kernels:"
   WORLDGEN_GPU_KERNELS=warp workers=$((2 * workers)) backend_suite || failed+=("per-warp kernels")
 fi
-if grep ^SKIPPED "$logs/apps" | grep -v 'waived: '; then failed+=("a skip that was not waived"); fi
+if grep ^SKIPPED "$logs/apps" | grep -Ev 'waived: |CPU only: '; then
+  failed+=("a skip that was not waived")
+fi
 
-printf 'Left out: %s\n' "${left_out[@]}"
 if ((${#failed[@]} > 0)); then
   printf 'FAILED: %s\n' "${failed[@]}" >&2
   exit 1

@@ -127,6 +127,11 @@ stage_bare() {
 }
 
 stage_gpu() {
+  if $trainer; then
+    python_environment .cache/train tests/train/requirements.txt
+  else
+    export WORLDGEN_WAIVE=python
+  fi
   configure default build "${options[@]}"
   build build
   PYTHON=$(sed -n 's/^WORLDGEN_PYTHON:FILEPATH=//p' build/CMakeCache.txt) tests/gpu.sh build

@@ -24,6 +24,11 @@ needs_ffmpeg = pytest.mark.usefixtures("ffmpeg")
 runs_pong = pytest.mark.skipif(SANITIZED, reason="takes minutes there")
 
 
+def cpu_only(reason):
+    """tests/gpu.sh accepts this skip. Put it below any other, whose reason it then replaces."""
+    return pytest.mark.skipif(DEVICE != "cpu", reason=f"CPU only: {reason}")
+
+
 def command(words, *more):
     """`words` is split at spaces; `more` is passed as it is."""
     line = [PROGRAM, *words.split(), *map(str, more)]

@@ -15,6 +15,7 @@ from program import (
     TIMEOUT,
     TINY,
     contents,
+    cpu_only,
     decode,
     display,
     is_writing,
@@ -192,7 +193,7 @@ def test_a_rerun_redoes_whatever_changed_and_nothing_else():
     assert statuses("--window 2") == ["done"] * 7
 
 
-@pytest.mark.skipif(DEVICE != "cpu", reason="the stored output is the CPU's")
+@cpu_only("the stored output is the CPU's")
 def test_a_version_1_record_is_still_honoured():
     shutil.copytree(Path(__file__).parent / "record-v1", ".", dirs_exist_ok=True)
     assert statuses() == ["skipped"]
@@ -290,6 +291,7 @@ def test_shard_auto_reads_the_scheduler(variables, expected):
 
 
 @pytest.mark.skipif(not shutil.which("mpirun"), reason="needs mpirun")
+@cpu_only("a GPU machine may lack Open MPI")
 def test_the_mpirun_script_with_two_ranks():
     def launch():
         env = {

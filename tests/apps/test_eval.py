@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from metric_cases import SHAPES, clip
 from PIL import Image
-from program import DEVICE, ROOT, SANITIZED, TINY, call, display, refused, run, summary
+from program import ROOT, SANITIZED, TINY, call, cpu_only, display, refused, run, summary
 
 DATA = ROOT / "tests/data"
 EVAL = f"eval {TINY} --data . --context 2 --horizon 4"
@@ -247,7 +247,7 @@ def test_bad_options_are_refused(words, message):
     assert message in refused(f"{EVAL} {words}")
 
 
-@pytest.mark.skipif(DEVICE != "cpu", reason="a GPU's overflow is not the CPU's")
+@cpu_only("a GPU's overflow is not the CPU's")
 def test_a_model_that_overflows_is_named_and_leaves_no_figure():
     save_clips()
     call("convert", *TINY.split(), "-o", "../broken")

@@ -19,6 +19,7 @@ from program import (
     TINY,
     command,
     contents,
+    cpu_only,
     is_writing,
     limited,
     needs_ffmpeg,
@@ -230,6 +231,7 @@ def test_a_file_size_limit_loses_no_earlier_file(words):
 
 @pytest.mark.parametrize("free_bytes", [0, 20_000])
 @pytest.mark.parametrize("words", [*COMMANDS, "-o out/a%d.png", "-o out/a.mp4"])
+@cpu_only("a GPU machine may lack user namespaces")
 def test_a_full_disk_loses_no_earlier_file(words, free_bytes):
     """out/ moves to a small file system of its own for the run, and is copied to after/."""
     mount = "mv out before && mkdir out && mount -t tmpfs -o size=256k none out"
@@ -289,6 +291,7 @@ def test_a_signal_while_loading_is_reported(words):
 
 # convert opens the first to try the folder, before any long work, and the second only to write.
 @pytest.mark.parametrize("name", ["model.safetensors", "config.yaml"])
+@cpu_only("convert uses no GPU")
 def test_a_signal_during_convert_leaves_the_earlier_conversion(name):
     """A lease holds the program where it opens a hidden file, until the signal is sent."""
     earlier_files("convert")

@@ -15,6 +15,7 @@ from program import (
     TIMEOUT,
     call,
     contents,
+    cpu_only,
     error,
     inspect,
     pong_scores,
@@ -252,6 +253,7 @@ def test_pong_is_closer_than_with_plain_rounding():
 
 
 @pytest.mark.skipif("WORLDGEN_RELEASE" not in os.environ, reason="takes minutes; in --release only")
+@cpu_only("it is the scores stage")
 def test_pong_keeps_its_scores():
     def scores(config):
         runs = (pong_scores(f"--frames 500 --seed {seed} --config", config) for seed in range(4))

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from program import DEVICE, PROGRAM, ROOT, SANITIZED, TIMEOUT, TINY, command, refused
+from program import DEVICE, PROGRAM, ROOT, SANITIZED, TIMEOUT, TINY, command, cpu_only, refused
 from server import FAST, WAYPOINT, image_file, noise_image, serving, websocket
 
 
@@ -113,6 +113,7 @@ def test_a_full_server_says_so_until_a_seat_is_free():
 
 
 @pytest.mark.skipif(not SANITIZED, reason="takes 30 s; in --release only")
+@cpu_only("it is in the sanitizers' stages")
 def test_a_silent_client_loses_its_seat():
     with serving(f"{TINY} --players 1") as server:
         server.join()

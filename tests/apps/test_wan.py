@@ -16,6 +16,7 @@ from program import (
     SANITIZED,
     TINY,
     call,
+    cpu_only,
     display,
     error,
     inspect,
@@ -363,7 +364,8 @@ class Sparse:
         return getattr(self.file, name)
 
 
-@pytest.mark.skipif(SANITIZED or DEVICE != "cpu", reason="those reserve more memory than that")
+@pytest.mark.skipif(SANITIZED, reason="the sanitizers reserve more memory than its limit")
+@cpu_only("CUDA reserves more memory than its limit")
 def test_a_checkpoint_over_4_gib_is_mapped():
     words = f"{case('sinks')} --frames 9 --text fox --threads 1"
     expected = render(words)
