@@ -25,7 +25,7 @@ workers=$((workers > 8 ? 8 : workers))
 
 # Tests that need one of these are skipped where it is missing, as are those marked cpu_only. All
 # are listed. Any other skip fails.
-waived=browser,ffmpeg,nginx,websocket
+waived=browser,ffmpeg,websocket
 
 with_torch=.cache/train/bin/python
 [[ -x $with_torch ]] || with_torch=$python
